@@ -1,0 +1,17 @@
+"""The inverse problems. A new one is one file and one line of `PROBLEMS`."""
+
+from pdebench_c2b.plugins import Registry
+from pdebench_c2b.problems.base import Problem
+
+PROBLEMS = Registry(
+    "problem",
+    __name__,
+    {
+        "rte": "rte:Rte",
+        "elliptic": "elliptic:Elliptic",
+        "heat": "heat:Heat",
+    },
+)
+PAPER_PROBLEMS = ("rte", "elliptic", "heat")
+
+__all__ = ["PAPER_PROBLEMS", "PROBLEMS", "Problem"]

@@ -1,0 +1,69 @@
+"""What every inverse problem provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.limits import MAX_RESOLUTION
+from pdebench_c2b.settings import validate_settings
+
+Resolution = Annotated[int, Meta(ge=4, le=MAX_RESOLUTION)]
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """A prior, a forward map and a target on any mesh. The dataclass fields are its settings.
+
+    Arrays have samples first. A sample's values must not depend on the others in its batch, to the last bit.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raised whenever the samples change by more than rounding."""
+    default_mesh: ClassVar[int]
+    smallest_mesh: ClassVar[int] = 1
+    metric: ClassVar[str] = "l2"
+    d_low: ClassVar[int] = 64
+    """The number of basis functions that C2BNet learns."""
+    noise: ClassVar[float] = 0.0
+    """The default level of observation noise."""
+    sizes: ClassVar[tuple[int, ...]] = (64, 128, 256, 512, 1024)
+    """The default training sizes of a sweep."""
+
+    resolution: Resolution = 64
+
+    def __post_init__(self) -> None:
+        validate_settings(self)
+
+    @property
+    @abstractmethod
+    def latent_names(self) -> tuple[str, ...]:
+        """The names of the random parameters that define a sample."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator) -> Array:
+        """One sample's latent parameters."""
+
+    @abstractmethod
+    def sensor_grid(self) -> Grid:
+        """The axes of an observation. One that runs along the target's `x` is named `sensor_x`."""
+
+    @abstractmethod
+    def mesh_grid(self, mesh: int) -> Grid:
+        """The axes of the target on `mesh`."""
+
+    @abstractmethod
+    def target(self, latent: Array, mesh: int) -> Array:
+        """The unknown on `mesh_grid(mesh)`, for a batch of latents."""
+
+    @abstractmethod
+    def forward(self, field: Array) -> Array:
+        """The observations of a batch of unknowns, given on `mesh_grid(self.resolution)`."""
+
+    def observe(self, latent: Array) -> Array:
+        """The noise-free observations for a batch of latents."""
+        return self.forward(self.target(latent, self.resolution))
