@@ -7,11 +7,17 @@ from typing import Annotated, ClassVar
 import numpy as np
 from msgspec import Meta
 
+from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array, Grid
-from pdebench_c2b.limits import MAX_RESOLUTION
+from pdebench_c2b.limits import MAX_RESOLUTION, require_memory
 from pdebench_c2b.settings import validate_settings
 
 Resolution = Annotated[int, Meta(ge=4, le=MAX_RESOLUTION)]
+Sensors = Annotated[int, Meta(ge=2, le=1024)]
+
+_SOLVER_BATCH = 8  # the solvers work on this many systems at once
+_SOLVER_BYTES = 640  # the least that any of them needs for each grid point
+_VALUES_AT_ONCE = 2**19  # bounds the memory of `observe`, whatever its batch
 
 
 @dataclass(frozen=True)
@@ -66,4 +72,21 @@ class Problem(ABC):
 
     def observe(self, latent: Array) -> Array:
         """The noise-free observations for a batch of latents."""
-        return self.forward(self.target(latent, self.resolution))
+        size = self.mesh_grid(self.resolution).size
+        require_memory(_SOLVER_BYTES * size, f"Solving at resolution {self.resolution}", "lower it")
+        step = _SOLVER_BATCH * max(1, _VALUES_AT_ONCE // (_SOLVER_BATCH * size))
+        observation = np.empty((len(latent), *self.sensor_grid().shape))
+        for start in range(0, len(latent), step):
+            part = slice(start, start + step)
+            observation[part] = self.forward(self.target(latent[part], self.resolution))
+        return observation
+
+    def _checked(self, field: Array) -> Array:
+        """The argument of `forward` as an array, if it is a batch on the solver's grid."""
+        field, shape = np.asarray(field), self.mesh_grid(self.resolution).shape
+        if field.shape[1:] != shape:
+            raise BenchError(
+                f"{self.name} at resolution {self.resolution} takes fields of shape "
+                f"(batch, {', '.join(map(str, shape))}), not {field.shape}."
+            )
+        return field

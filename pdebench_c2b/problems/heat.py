@@ -1,0 +1,59 @@
+"""The paper's backward heat problem."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.problems.base import Problem, Resolution
+from pdebench_c2b.problems.shapes import series
+
+LENGTH = 2.0
+WAVES = (1, 2, 3)
+
+
+@dataclass(frozen=True)
+class Heat(Problem):
+    """Find the initial temperature from a later one.
+
+    u_t = u_xx on [0, 2] up to `time`, with u = 0 at both ends for t > 0, and u(x, 0) = Σ wᵢ sin iπx
+    + pᵢ cos iπx over i = 1, 2, 3. The mesh and the sensors include both ends.
+    """
+
+    name = "heat"
+    default_mesh = 64
+    smallest_mesh = 2
+    d_low = 20
+    sizes = (15, 30, 75, 225, 450)
+
+    resolution: Resolution = 505
+    sensors: Annotated[int, Meta(ge=3, le=1024)] = 64  # the two at the ends read zero
+    time: Annotated[float, Meta(ge=1e-6, le=1)] = 0.01
+    steps: Annotated[int, Meta(ge=1, le=100_000)] = 24
+
+    @property
+    def latent_names(self) -> tuple[str, ...]:
+        return tuple(f"{kind}_{i}" for kind in "wp" for i in WAVES)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return rng.uniform(-1, 1, 2 * len(WAVES))
+
+    def sensor_grid(self) -> Grid:
+        return Grid(Axis.nodes("sensor_x", self.sensors, 0, LENGTH))
+
+    def mesh_grid(self, mesh: int) -> Grid:
+        return Grid(Axis.nodes("x", mesh, 0, LENGTH))
+
+    def target(self, latent: Array, mesh: int) -> Array:
+        phase = np.pi * np.outer(WAVES, np.linspace(0, LENGTH, mesh))
+        return series(latent, np.concatenate([np.sin(phase), np.cos(phase)]))
+
+    def forward(self, field: Array) -> Array:
+        from pdebench_c2b.solvers.heat import solve_heat
+        from pdebench_c2b.solvers.sampling import combine, lagrange
+
+        u = solve_heat(self._checked(field), self.time, length=LENGTH, steps=self.steps)
+        nodes, sensors = np.linspace(0, 1, self.resolution), np.linspace(0, 1, self.sensors)
+        return combine(u, *lagrange(nodes, sensors, width=4))

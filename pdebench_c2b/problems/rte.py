@@ -1,0 +1,84 @@
+"""The paper's radiative transfer problem."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.problems.base import Problem, Resolution, Sensors
+from pdebench_c2b.problems.shapes import covered
+
+CHANNELS = 5
+CHANNEL_START = 0.1
+CHANNEL_CENTRES = 0.1 + 0.2 * np.arange(CHANNELS)
+LOWEST, HIGHEST = np.repeat([0.3, 0.05], CHANNELS), np.repeat([0.8, 0.15], CHANNELS)
+
+
+@dataclass(frozen=True)
+class Rte(Problem):
+    """Find five scattering channels from the light inside them.
+
+    s·∇I = (σ/ε)(⟨I⟩ − I) on the unit square, with s on the unit circle and ⟨I⟩ the angular mean. I = sin πy
+    enters through the left wall, and nothing through the others. σ is `channel_sigma` in the channels and 1
+    elsewhere. The mesh holds cell averages; the sensors are nodes that include the walls.
+    """
+
+    name = "rte"
+    default_mesh = 10
+    metric = "l1"
+    d_low = 50
+    sizes = (18, 36, 72, 144, 288)
+
+    resolution: Resolution = 80
+    sensors: Sensors = 11
+    directions: Annotated[int, Meta(ge=4, le=1020)] = 28
+    epsilon: Annotated[float, Meta(ge=1e-3, le=1e3)] = 1.0
+    channel_sigma: Annotated[float, Meta(ge=1e-2, le=1e4)] = 10.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.directions % 8 != 4:
+            raise BenchError(
+                "directions must be an odd multiple of 4, such as 12, 20 or 28, "
+                f"to contain the four observed angles; {self.directions} is not."
+            )
+
+    @property
+    def latent_names(self) -> tuple[str, ...]:
+        return tuple(f"{kind}_{k}" for kind in ("length", "width") for k in range(CHANNELS))
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return LOWEST + (HIGHEST - LOWEST) * rng.random(2 * CHANNELS)
+
+    def sensor_grid(self) -> Grid:
+        angles = Axis.cells("angle", 4, 0, 2 * np.pi)
+        return Grid(Axis.nodes("sensor_x", self.sensors), Axis.nodes("sensor_y", self.sensors), angles)
+
+    def mesh_grid(self, mesh: int) -> Grid:
+        return Grid.unit_square(mesh)
+
+    def target(self, latent: Array, mesh: int) -> Array:
+        length, width = latent[:, :CHANNELS], latent[:, CHANNELS:]
+        along = covered(np.asarray(CHANNEL_START), CHANNEL_START + length, mesh)
+        across = covered(CHANNEL_CENTRES - width / 2, CHANNEL_CENTRES + width / 2, mesh)
+        return 1 + (self.channel_sigma - 1) * (along.transpose(0, 2, 1) @ across)
+
+    def forward(self, field: Array) -> Array:
+        from pdebench_c2b.solvers.sampling import combine, lagrange
+        from pdebench_c2b.solvers.transport import Ordinates, solve_transport
+
+        faces, centres = np.linspace(0, 1, self.resolution + 1), Axis.cells("y", self.resolution).points
+        sensors = np.linspace(0, 1, self.sensors)
+        inflow = np.outer([1, 0, 0, 0], np.sin(np.pi * centres))
+        sigma, diagonal = self._checked(field) / self.epsilon, self.directions // 8
+        light = solve_transport(sigma, inflow, Ordinates.circle(self.directions), watch=diagonal).intensity
+        # I has kinks, and diamond differences ripple behind them, so a higher degree would gain nothing.
+        light = combine(light, *lagrange(faces, sensors, width=2), axis=2)
+        light = combine(light, *lagrange(centres, sensors, width=2), axis=3)
+        # On a wall, the entering light is known exactly.
+        light[:, [0, 3], 0, :] = np.sin(np.pi * sensors)
+        light[:, [1, 2], -1, :] = light[:, [0, 1], :, 0] = light[:, [2, 3], :, -1] = 0
+        return np.ascontiguousarray(np.moveaxis(light, 1, -1))

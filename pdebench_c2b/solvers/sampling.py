@@ -1,0 +1,56 @@
+"""Reading gridded solutions at points, by local polynomial interpolation.
+
+Sums run term by term and not through BLAS, so that a sample's rounding does not depend on its batch.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array, Axis
+from pdebench_c2b.solvers.checks import field_batch, finite_array
+
+
+def lagrange(nodes: Array, points: Array, width: int) -> tuple[Array, Array]:
+    """For each point, the indices of the `width` nodes around it and their weights: (points, width) each."""
+    width = min(width, len(nodes))
+    first = np.clip(np.searchsorted(nodes, points) - width // 2, 0, len(nodes) - width)
+    index = first[:, None] + np.arange(width)
+    near, own = nodes[index], np.eye(width, dtype=bool)
+    gaps = near[:, :, None] - near[:, None, :] + own
+    return index, np.where(own, 1, (points[:, None] - near)[:, None, :] / gaps).prod(axis=2)
+
+
+def lagrange_2d(x: Array, y: Array, points: Array, width: int) -> tuple[Array, Array]:
+    """The same for points (count, 2) on the grid `x` × `y`, with indices into the flattened grid."""
+    (i, along_x), (j, along_y) = lagrange(x, points[:, 0], width), lagrange(y, points[:, 1], width)
+    shape = (len(points), i.shape[1] * j.shape[1])
+    index, weights = i[:, :, None] * len(y) + j[:, None, :], along_x[:, :, None] * along_y[:, None, :]
+    return index.reshape(shape), weights.reshape(shape)
+
+
+def combine(values: Array, index: Array, weights: Array, axis: int = -1) -> Array:
+    """Replace `axis` by the sums Σₖ weights[p, k] · values[index[p, k]]."""
+    values = np.moveaxis(values, axis, -1)
+    total = np.zeros((*values.shape[:-1], len(index)), values.dtype)
+    for nodes, weight in zip(index.T, weights.T, strict=True):
+        total += values[..., nodes] * weight
+    return np.moveaxis(total, -1, axis)
+
+
+def unit_square_points(points: ArrayLike) -> Array:
+    points = finite_array("points", points)
+    if points.ndim != 2 or points.shape[1] != 2 or not len(points):
+        raise BenchError(f"points must have shape (count, 2), not {points.shape}.")
+    if np.abs(points - 0.5).max() > 0.5 + 1e-12:
+        raise BenchError("points must lie in the unit square.")
+    return points
+
+
+def cells_at(values: ArrayLike, points: ArrayLike) -> Array:
+    """Interpolate cell-centred `values`, (batch, nx, ny) or (nx, ny), bilinearly at `points` (count, 2)."""
+    values, leading = field_batch("values", values, 2)
+    count, nx, ny = values.shape
+    x, y = Axis.cells("x", nx).points, Axis.cells("y", ny).points
+    stencil = lagrange_2d(x, y, unit_square_points(points), width=2)
+    return combine(values.reshape(count, nx * ny), *stencil).reshape(*leading, len(stencil[0]))

@@ -1,0 +1,170 @@
+"""A Numba number type that holds `LANES` independent values and computes on all of them at once.
+
+In a kernel, `u = lanes(array)` views a C-ordered array of shape (..., LANES) without its last axis. `u[i, j]`
+is then a vector that obeys + − × ÷ like a float. LLVM maps it onto whatever registers the processor has,
+so a kernel is vectorized by construction, and every lane is rounded by the same instructions.
+Indices do not wrap around; they are checked only under NUMBA_BOUNDSCHECK=1.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+
+_FUSE = ("contract",)  # a × b + c may become one instruction; sums are never reordered
+
+
+class Vector(types.Type):
+    """`LANES` real numbers, or complex ones with their parts interleaved as in NumPy."""
+
+    def __init__(self, scalar: types.Number) -> None:
+        self.is_complex = isinstance(scalar, types.Complex)
+        super().__init__(f"Vector({scalar})")
+
+    @property
+    def llvm(self) -> ir.VectorType:
+        return ir.VectorType(ir.DoubleType(), 2 * LANES if self.is_complex else LANES)
+
+
+class VectorArray(types.Type):
+    def __init__(self, array: types.Array) -> None:
+        self.scalar, self.rank = array.dtype, array.ndim
+        super().__init__(f"VectorArray({self.scalar}, {self.rank})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, kind.llvm)
+
+
+@register_model(VectorArray)
+class _VectorArrayModel(models.StructModel):
+    def __init__(self, manager: Any, kind: VectorArray) -> None:
+        members = [("data", types.CPointer(kind.scalar)), ("shape", types.UniTuple(types.intp, kind.rank))]
+        super().__init__(manager, kind, members)
+
+
+@intrinsic
+def _lanes(typing: Any, array: Any) -> Any:
+    if array.layout != "C" or array.dtype not in (types.float64, types.complex128):
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = context.make_array(array)(context, builder, args[0])
+        view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
+        view.data, view.shape = source.data, source.shape
+        return view._getvalue()
+
+    return VectorArray(array)(array), build
+
+
+@intrinsic
+def _zero(typing: Any, view: Any) -> Any:
+    vector = Vector(view.scalar)
+    return vector(view), lambda *_: ir.Constant(vector.llvm, None)
+
+
+lanes: Any = _lanes
+"""View a kernel's array argument as vectors. The view does not keep the array alive."""
+zero: Any = _zero
+"""The zero vector of a view's kind, real or complex."""
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind, index_kind = signature.args[:2]
+    view = cgutils.create_struct_proxy(kind)(context, builder, value=args[0])
+    if isinstance(index_kind, types.BaseTuple):
+        typed = list(zip(cgutils.unpack_tuple(builder, args[1]), index_kind, strict=True))
+    else:
+        typed = [(args[1], index_kind)]
+    index = [context.cast(builder, value, given, types.intp) for value, given in typed]
+    index.append(context.get_constant(types.intp, 0))
+    shape = [*cgutils.unpack_tuple(builder, view.shape)[:-1], context.get_constant(types.intp, LANES)]
+    first = cgutils.get_item_pointer2(
+        context, builder, view.data, shape, None, "C", index, boundscheck=context.enable_boundscheck
+    )
+    return builder.bitcast(first, Vector(kind.scalar).llvm.as_pointer())
+
+
+def _item(view: Any, index: Any) -> Vector | None:
+    count = len(index) if isinstance(index, types.BaseTuple) else 1
+    return Vector(view.scalar) if isinstance(view, VectorArray) and count == view.rank - 1 else None
+
+
+@type_callable(operator.getitem)
+def _type_load(typing: Any) -> Any:
+    return lambda view, index: _item(view, index)
+
+
+@type_callable(operator.setitem)
+def _type_store(typing: Any) -> Any:
+    return lambda view, index, value: types.none if _item(view, index) == value else None
+
+
+@lower_builtin(operator.getitem, VectorArray, types.Integer)
+@lower_builtin(operator.getitem, VectorArray, types.BaseTuple)
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(_address(context, builder, signature, args), align=8)
+
+
+@lower_builtin(operator.setitem, VectorArray, types.Integer, Vector)
+@lower_builtin(operator.setitem, VectorArray, types.BaseTuple, Vector)
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    builder.store(args[2], _address(context, builder, signature, args), align=8)
+    return context.get_dummy_value()
+
+
+def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
+
+
+def _widen(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    """Put a real scalar into every lane."""
+    if given == vector:
+        return value
+    real = context.cast(builder, value, given, types.float64)
+    first = builder.insert_element(ir.Constant(vector.llvm, None), real, ir.IntType(32)(0))
+    return _shuffle(builder, first, [0, 1] * LANES if vector.is_complex else [0] * LANES)
+
+
+def _complex(builder: Any, instruction: str, a: Any, b: Any) -> Any:
+    """The product or quotient of interleaved complex vectors."""
+    parts = range(2 * LANES)
+    real, imaginary = (
+        _shuffle(builder, b, [k & ~1 for k in parts]),
+        _shuffle(builder, b, [k | 1 for k in parts]),
+    )
+    signs = ir.Constant(a.type, [-1.0, 1.0] * LANES if instruction == "fmul" else [1.0, -1.0] * LANES)
+    crossed = builder.fmul(_shuffle(builder, a, [k ^ 1 for k in parts]), builder.fmul(imaginary, signs))
+    product = builder.fadd(builder.fmul(a, real, flags=_FUSE), crossed, flags=_FUSE)
+    if instruction == "fmul":
+        return product
+    return builder.fdiv(product, builder.fadd(builder.fmul(real, real), builder.fmul(imaginary, imaginary)))
+
+
+def _define(operation: Any, instruction: str) -> None:
+    def result(a: Any, b: Any) -> Vector | None:
+        vectors = {kind for kind in (a, b) if not isinstance(kind, types.Float | types.Integer)}
+        return vector if len(vectors) == 1 and isinstance(vector := vectors.pop(), Vector) else None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type
+        a, b = (_widen(context, builder, args[k], signature.args[k], vector) for k in range(2))
+        if vector.is_complex and instruction in ("fmul", "fdiv"):
+            return _complex(builder, instruction, a, b)
+        return getattr(builder, instruction)(a, b, flags=_FUSE)
+
+    type_callable(operation)(lambda typing: result)
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(operation, *operands)(build)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)
