@@ -7,3 +7,10 @@ class BenchError(ValueError):
 
 class ConvergenceError(BenchError):
     """A solver did not reach its tolerance."""
+
+
+def check_format_version(path: object, found: int, known: int) -> None:
+    if found > known:
+        raise BenchError(
+            f"{path} has format version {found}, newer than this release reads ({known}); upgrade pdebench-c2b."
+        )

@@ -1,9 +1,11 @@
-"""The stated limits, and checks that refuse work before it allocates."""
+"""The stated limits, and checks that refuse an argument before any work or allocation."""
 
 import os
 import shutil
-from numbers import Integral
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -16,6 +18,7 @@ MAX_SAMPLE_VALUES = 2**26
 MAX_SEED = 2**32 - 1
 MAX_SEEDS = 1000
 MAX_WORKERS = 1024
+MAX_NOISE = 10
 
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
@@ -25,10 +28,23 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     return int(value)
 
 
-def usable_cores() -> int:
-    from loky import cpu_count  # honours affinity masks and container quotas
+def noise_level(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= MAX_NOISE:
+        raise BenchError(f"{name} must be a fraction from 0 to {MAX_NOISE} (0.01 is 1%), not {value!r}.")
+    return abs(float(value))  # -0.0 would name another trial
 
-    return cpu_count()
+
+def listed(values: Any) -> list[Any]:
+    """One value, several or None as a list without repeats."""
+    if values is None:
+        return []
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    unique: list[Any] = []
+    for value in values:
+        if value not in unique:
+            unique.append(value)
+    return unique
 
 
 def free_memory() -> int:
@@ -46,9 +62,8 @@ def free_memory() -> int:
 def require_memory(needed: float, purpose: str, remedy: str) -> None:
     # Asking the system costs more than a small solve.
     if needed > 2**26 and needed > (free := free_memory()):
-        raise BenchError(
-            f"{purpose} needs {readable_bytes(needed)} of memory and {readable_bytes(free)} is free; {remedy}."
-        )
+        shortage = f"{readable_bytes(needed)} of memory and {readable_bytes(free)} is free"
+        raise BenchError(f"{purpose} needs {shortage}; {remedy}.")
 
 
 def require_disk(needed: float, folder: Path, remedy: str) -> None:

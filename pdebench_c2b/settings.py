@@ -6,7 +6,7 @@ resolution: Annotated[int, Meta(ge=4, le=4096)] = 80
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -55,6 +55,14 @@ def configure(cls: type[T], settings: Mapping[str, Any], name: str) -> T:
     return cls(**chosen)
 
 
+def choice(key: str, value: object, literal: Any) -> Any:
+    """The member of a `Literal` that `value` spells, in any letter case."""
+    choices = {_canonical(str(member)): member for member in get_args(literal)}
+    if _canonical(str(value)) not in choices:
+        raise BenchError(f"{key} must be one of {', '.join(map(str, choices.values()))}, not {value!r}.")
+    return choices[_canonical(str(value))]
+
+
 def _canonical(key: str) -> str:
     return str(key).strip().lower().replace("-", "_")
 
@@ -63,10 +71,7 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if get_origin(annotation) is Literal:
-        choices = {_canonical(choice): choice for choice in get_args(annotation)}
-        if _canonical(value) not in choices:
-            raise BenchError(f"{key} must be one of {', '.join(map(str, choices.values()))}, not {value!r}.")
-        return choices[_canonical(value)]
+        return choice(key, value, annotation)
     try:
         converted = msgspec.convert(_as_number(value, annotation), annotation, strict=False)
     except msgspec.ValidationError as error:
@@ -84,3 +89,15 @@ def _as_number(value: Any, annotation: Any) -> Any:
         except ValueError:
             pass
     return value
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Settings typed as KEY=VALUE."""
+    settings: dict[str, str] = {}
+    for assignment in filter(str.strip, assignments):
+        key, equals, value = (text.strip() for text in assignment.partition("="))
+        if not equals or not key:
+            raise BenchError(f"Write a setting as KEY=VALUE, not {assignment!r}.")
+        if settings.setdefault(_canonical(key), value) != value:
+            raise BenchError(f"{key} is set twice, to {settings[_canonical(key)]} and {value}; keep one.")
+    return settings

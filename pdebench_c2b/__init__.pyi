@@ -1,0 +1,9 @@
+from .data.dataset import Dataset as Dataset
+from .data.generate import generate as generate
+from .data.reader import load as load
+from .data.recipe import get_problem as get_problem
+from .errors import BenchError as BenchError
+from .grid import Axis as Axis
+from .grid import Grid as Grid
+from .problems.base import Problem as Problem
+from .version import __version__ as __version__

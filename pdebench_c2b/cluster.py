@@ -1,0 +1,78 @@
+"""A Dask cluster as lanes of the pool. Tasks carry their data, so workers need no shared files."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future
+from typing import Any, TypeVar
+
+from pdebench_c2b.console import notify
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.version import __version__
+
+Outcome = TypeVar("Outcome")
+
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 2
+_TASKS_PER_THREAD = 2  # one runs while the next travels
+
+
+class Cluster(Executor):
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise BenchError("--scheduler needs Dask: pip install '.[cluster]' in the checkout.") from None
+        try:
+            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise BenchError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+        self._address = address
+        self._executor = self._client.get_executor(pure=False)
+        self._width, self._polled, self._has_workers = 1, 0.0, True
+
+    def lanes(self) -> list[Executor]:
+        if time.monotonic() - self._polled > _POLL_SECONDS:
+            self._polled = time.monotonic()
+            try:
+                threads = sum(self._client.nthreads().values())
+            except Exception as error:
+                raise self._lost() from error
+            if self._has_workers and not threads:
+                notify(f"Waiting for workers to join {self._address}")
+            self._has_workers = threads > 0
+            self._width = max(self._width, _TASKS_PER_THREAD * threads)
+        return [self] * self._width
+
+    def submit(self, function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
+        import cloudpickle
+        from distributed import KilledWorker
+
+        def relay(remote: Future[Outcome]) -> None:
+            error = self._lost() if remote.cancelled() else remote.exception()
+            if error is None:
+                local.set_result(remote.result())
+            else:
+                local.set_exception(BrokenExecutor() if isinstance(error, KilledWorker) else error)
+
+        local: Future[Outcome] = Future()
+        # As bytes, Dask does not take the task apart, and a user's model travels by value.
+        payload = cloudpickle.dumps((function, args, kwargs))
+        self._executor.submit(_call, __version__, payload).add_done_callback(relay)
+        return local
+
+    def _lost(self) -> BenchError:
+        return BenchError(
+            f"Lost the Dask scheduler at {self._address}; restart it and run this again to resume."
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _call(version: str, payload: bytes) -> Any:
+    import cloudpickle
+
+    if version != __version__:
+        raise BenchError(f"A worker has pdebench-c2b {__version__}; install {version} there.")
+    function, args, kwargs = cloudpickle.loads(payload)
+    return function(*args, **kwargs)

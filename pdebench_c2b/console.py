@@ -1,0 +1,53 @@
+"""Notices and progress, on standard error."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+
+LOG_INTERVAL_SECONDS = 10
+
+
+def printable(text: object) -> str:
+    """One line without control characters, so that a name from a file cannot drive the terminal."""
+    return "".join(char if char.isprintable() else " " if char.isspace() else "�" for char in str(text))
+
+
+def notify(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts finished items: a bar on a terminal, an occasional line in a log."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    label = TextColumn("{task.description}", markup=False)
+    columns = label, BarColumn(), MofNCompleteColumn(), "ETA", TimeRemainingColumn()
+    started = logged = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done += count
+        bar.advance(task, count)
+        now = time.monotonic()
+        if not console.is_terminal and now - logged > LOG_INTERVAL_SECONDS:
+            logged = now
+            left = timedelta(seconds=round((now - started) * (total - done) / done))
+            notify(f"{description}: {done}/{total}, ETA {left}")
+
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        speed_estimate_period=3600,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(printable(description), total=total)
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield advance

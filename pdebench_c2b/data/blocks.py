@@ -1,0 +1,64 @@
+"""The unit of generation: a run of samples, solved once and evaluated on every mesh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdebench_c2b.data.recipe import Recipe
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array
+from pdebench_c2b.threads import one_thread
+
+
+@dataclass(frozen=True)
+class Block:
+    recipe: Recipe
+    meshes: tuple[int, ...]
+    split: int
+    indices: range
+    known: Array | None
+    """The observations of the first samples, where an earlier run solved them."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    latent: Array
+    observation: Array
+    targets: list[Array]
+
+
+def solve_block(block: Block) -> Samples:
+    problem, name = block.recipe.problem, block.recipe.name
+    sensors = problem.sensor_grid().shape
+    known = np.empty((0, *sensors)) if block.known is None else block.known.reshape(-1, *sensors)
+    try:
+        with one_thread():
+            latent = block.recipe.latents(block.split, block.indices)
+            _checked(latent, (len(block.indices), len(problem.latent_names)), f"{name}.draw")
+            unsolved = latent[len(known) :]
+            solved = problem.observe(unsolved.copy()) if len(unsolved) else known[:0]
+            solved = _checked(solved, (len(unsolved), *sensors), f"{name}.observe")
+            targets = [
+                _checked(
+                    problem.target(latent.copy(), mesh),
+                    (len(latent), *problem.mesh_grid(mesh).shape),
+                    f"{name}.target",
+                )
+                for mesh in block.meshes
+            ]
+    except (BenchError, MemoryError):
+        raise
+    except Exception as error:
+        raise BenchError(f"The problem {name} failed: {type(error).__name__}: {error}") from error
+    return Samples(latent, np.concatenate([known, solved]), targets)
+
+
+def _checked(values: Array, shape: tuple[int, ...], source: str) -> Array:
+    if np.iscomplexobj(values):
+        raise BenchError(f"{source} returned complex values; put their two parts on an axis.")
+    values = np.asarray(values, dtype=float)
+    if values.shape != shape:
+        raise BenchError(f"{source} returned shape {values.shape} where its grid or names say {shape}.")
+    if not np.isfinite(values).all():
+        raise BenchError(f"{source} returned a value that is not finite; check the settings.")
+    return values

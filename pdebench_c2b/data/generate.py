@@ -1,0 +1,147 @@
+"""Generate dataset files: streaming, resumable, and the same for any number of workers."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pdebench_c2b.console import notify, progress
+from pdebench_c2b.data.blocks import Block, solve_block
+from pdebench_c2b.data.dataset import Dataset, Layout
+from pdebench_c2b.data.journal import Journal
+from pdebench_c2b.data.reader import BLOCK_BYTES, load
+from pdebench_c2b.data.recipe import ProblemLike, Recipe
+from pdebench_c2b.data.writer import dataset_writer
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import PathLike, as_path, exclusive, replacing, writing
+from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memory, whole_number
+from pdebench_c2b.pool import Pool, WorkerDiedError
+
+DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
+_BLOCK_SAMPLES = 128
+
+
+def generate(
+    problem: ProblemLike,
+    mesh: int | Iterable[int] | None = None,
+    *,
+    train: int = DEFAULT_TRAIN,
+    test: int = DEFAULT_TEST,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    force: bool = False,
+    data_dir: PathLike = "datasets",
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> list[Path]:
+    """Write one file for each mesh and return their paths. An existing file is kept or extended."""
+    recipe = Recipe.of(problem, settings, seed)
+    files = planned_files(recipe, mesh, train, test, data_dir)
+    write_files(recipe, files, Pool(workers, scheduler), force)
+    return list(files)
+
+
+def planned_files(
+    recipe: Recipe, mesh: int | Iterable[int] | None, train: int, test: int, data_dir: PathLike
+) -> dict[Path, Layout]:
+    counts = whole_number("train", train, 0, MAX_SAMPLES), whole_number("test", test, 0, MAX_SAMPLES)
+    layouts = [recipe.layout(size, *counts) for size in listed(mesh) or [recipe.problem.default_mesh]]
+    return {as_path(data_dir) / recipe.file_name(layout.provenance.mesh): layout for layout in layouts}
+
+
+def write_files(recipe: Recipe, files: dict[Path, Layout], pool: Pool, force: bool = False) -> None:
+    # Looking first needs no lock, so complete files serve from a read-only folder.
+    if not force and not _outdated(files, _existing(files)):
+        return
+    with contextlib.ExitStack() as stack:
+        for path in sorted(files):
+            stack.enter_context(exclusive(path))
+        existing = {} if force else _existing(files)
+        if outdated := _outdated(files, existing):
+            first = min(outdated)
+            journal_path = first.with_name(f".{first.name}.journal")
+            _check_resources(outdated, first.parent)
+            identity = repr(replace(outdated[first].provenance, package_version=""))
+            with writing(first), contextlib.closing(Journal(journal_path, identity)) as journal:
+                _write(recipe, outdated, list(existing.values()), journal, pool)
+            journal_path.unlink()
+
+
+def _existing(files: dict[Path, Layout]) -> dict[Path, Dataset]:
+    existing = {path: load(path, lazy=True) for path in files if path.exists()}
+    for path, dataset in existing.items():
+        found, wanted = vars(dataset.provenance), vars(files[path].provenance)
+        if keys := [key for key in found if key != "package_version" and found[key] != wanted[key]]:
+            raise BenchError(
+                f"{path} holds other data (its {keys[0]} is {found[keys[0]]!r}, not {wanted[keys[0]]!r}); "
+                "move it, or replace it with `c2b-bench generate --force`."
+            )
+    return existing
+
+
+def _outdated(files: dict[Path, Layout], existing: dict[Path, Dataset]) -> dict[Path, Layout]:
+    """The files to write. Meshes stay paired, so all get as many samples as the largest has."""
+    layouts = [*files.values(), *existing.values()]
+    n_train, n_test = max(each.n_train for each in layouts), max(each.n_test for each in layouts)
+    return {
+        path: replace(layout, n_train=n_train, n_test=n_test)
+        for path, layout in files.items()
+        if path not in existing or len(existing[path]) < n_train + n_test
+    }
+
+
+def _check_resources(files: dict[Path, Layout], folder: Path) -> None:
+    layout = next(iter(files.values()))
+    sample_bytes = sum(each.sample_bytes for each in files.values())
+    journal_bytes = 8 * layout.observation_grid.size
+    require_disk(
+        len(layout) * (sample_bytes + journal_bytes), folder, "ask for fewer samples or a coarser mesh"
+    )
+    require_memory(8 * sample_bytes, "Generating one sample", "ask for a coarser mesh")
+
+
+def _write(
+    recipe: Recipe, files: dict[Path, Layout], existing: list[Dataset], journal: Journal, pool: Pool
+) -> None:
+    layout = next(iter(files.values()))
+    meshes = tuple(each.provenance.mesh for each in files.values())
+    fitting = max(1, BLOCK_BYTES // sum(each.sample_bytes for each in files.values()))
+    step = min(_BLOCK_SAMPLES, 2 ** int(math.log2(fitting)))  # a power of two fills a solver's lanes
+    counts = layout.n_train, layout.n_test
+
+    def all_blocks() -> Iterator[Block]:
+        for split, count in enumerate(counts):
+            parts = [(each.train, each.test)[split] for each in existing]
+            earlier = max(parts, key=len).observation if parts else []
+            for start in range(0, count, step):
+                indices = range(start, min(start + step, count))
+                known = journal.get(split, indices)
+                if known is None and start < len(earlier):
+                    known = earlier[start : indices.stop]
+                yield Block(recipe, meshes, split, indices, known)
+
+    if len(journal):
+        notify(f"Resuming {recipe.name}: {len(journal)} samples are already solved")
+    with contextlib.ExitStack() as stack:
+        temporaries = [stack.enter_context(replacing(path)) for path in files]
+        appenders = [
+            stack.enter_context(dataset_writer(temporary, each))
+            for temporary, each in zip(temporaries, files.values(), strict=True)
+        ]
+        advance = stack.enter_context(progress(f"Generating {recipe.name}", len(layout)))
+        count = sum(math.ceil(each / step) for each in counts)
+        solved = stack.enter_context(
+            contextlib.closing(pool.map(solve_block, all_blocks(), count, ordered=True))
+        )
+        for block, samples in solved:
+            if isinstance(samples, WorkerDiedError):
+                raise samples
+            if block.known is None or len(block.known) < len(block.indices):
+                journal.add(block.split, block.indices, samples.observation)
+            for append, target in zip(appenders, samples.targets, strict=True):
+                append({"latent": samples.latent, "observation": samples.observation, "target": target})
+            advance(len(block.indices))
+    for path in files:
+        notify(f"Wrote {path}: {layout.n_train} training and {layout.n_test} test samples")

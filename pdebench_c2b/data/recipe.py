@@ -1,0 +1,89 @@
+"""A problem with its settings and seed: all that determines a generated sample."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from pdebench_c2b.data.dataset import Layout, Provenance
+from pdebench_c2b.data.schema import check_layout
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import file_stem
+from pdebench_c2b.grid import Array
+from pdebench_c2b.limits import MAX_MESH, MAX_SEED, listed, whole_number
+from pdebench_c2b.problems import PROBLEMS, Problem
+from pdebench_c2b.settings import changed_settings, configure, settings_of
+from pdebench_c2b.source import source_digest
+
+ProblemLike = str | type[Problem] | Problem
+
+
+@dataclass(frozen=True)
+class Recipe:
+    problem: Problem
+    name: str
+    version: str
+    seed: int
+
+    @classmethod
+    def of(cls, problem: ProblemLike, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Self:
+        given = settings_of(problem) if isinstance(problem, Problem) else {}
+        plugin = PROBLEMS.find(type(problem) if isinstance(problem, Problem) else problem)
+        if not issubclass(plugin.cls, Problem):
+            raise BenchError(f"{plugin.name} is not a problem; derive it from pdebench_c2b.Problem.")
+        if missing := sorted(plugin.cls.__abstractmethods__):
+            raise BenchError(f"{plugin.name} must define {', '.join(missing)}.")
+        # Tuning a built-in solver must not outdate everyone's files, so there the version is raised by hand.
+        edits = "" if plugin.name in PROBLEMS.built_in else f"+{source_digest(plugin)}"
+        configured = configure(plugin.cls, given | dict(settings or {}), plugin.name)
+        seed = whole_number("seed", seed, 0, MAX_SEED)
+        return cls(configured, plugin.name, f"{plugin.cls.version}{edits}", seed)
+
+    def latents(self, split: int, indices: range | list[int]) -> Array:
+        """Each sample has its own random stream, so that it depends on nothing but its address."""
+        streams = (np.random.default_rng([self.seed, split, index]) for index in indices)
+        return np.array([self.problem.draw(rng) for rng in streams], dtype=float)
+
+    def layout(self, mesh: int, n_train: int, n_test: int) -> Layout:
+        problem = self.problem
+        mesh = whole_number(f"The mesh of {self.name}", mesh, problem.smallest_mesh, MAX_MESH)
+        described = {
+            "problem": self.name,
+            "origin": "generated",
+            "mesh": mesh,
+            "settings": json.loads(json.dumps(settings_of(problem))),
+            "seed": self.seed,
+            "problem_version": self.version,
+            **{key: getattr(problem, key) for key in ("metric", "d_low", "noise", "sizes")},
+        }
+        try:
+            provenance = msgspec.convert(described, Provenance)
+        except msgspec.ValidationError as error:
+            raise BenchError(f"{self.name} has an invalid attribute: {error}.") from None
+        grids = problem.sensor_grid(), problem.mesh_grid(mesh)
+        layout = Layout(provenance, *grids, tuple(problem.latent_names), n_train, n_test)
+        check_layout(layout)
+        return layout
+
+    def file_name(self, mesh: int) -> str:
+        tags = [file_stem(self.name), f"mesh{mesh}", *([f"seed{self.seed}"] if self.seed else [])]
+        if changed := changed_settings(self.problem):
+            tags.append(hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:6])
+        return "-".join(tags) + ".h5"
+
+
+def get_problem(problem: ProblemLike, **settings: Any) -> Problem:
+    """A problem by name, as `file.py:Class` or as `module:Class`, with the given settings."""
+    return Recipe.of(problem, settings).problem
+
+
+def problem_list(problems: ProblemLike | Iterable[ProblemLike] | None) -> list[ProblemLike]:
+    """The given problems, with "all" standing for every built-in one."""
+    groups = [
+        PROBLEMS.built_in if str(each).strip().lower() == "all" else [each] for each in listed(problems)
+    ]
+    return listed(problem for group in groups for problem in group)
