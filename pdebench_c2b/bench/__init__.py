@@ -1,0 +1,1 @@
+"""Trials, sweeps, transfer, metrics, the result store and statistics."""

@@ -1,0 +1,55 @@
+"""Measure what the paper's theory assumes of a dataset: its intrinsic dimension and projection error."""
+
+import numpy as np
+
+from pdebench_c2b.bench.metrics import METRICS, relative_errors
+from pdebench_c2b.bench.records import Diagnostics
+from pdebench_c2b.bench.sources import Source
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.linalg import principal_components, squared_distances
+
+_MOST_SAMPLES = 1024
+_MOST_VALUES = 2**23
+_NEIGHBOURS = 5
+_BASIS_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+
+
+def diagnose(source: Source) -> Diagnostics:
+    dataset = source.dataset
+    d_low = dataset.provenance.d_low
+    count = min(_MOST_SAMPLES, max(4 * d_low, 64, _MOST_VALUES // dataset.target_grid.size))
+    train, test = dataset.train.target[:count], dataset.test.target[: count // 2]
+    test = test[test.reshape(len(test), -1).any(axis=1)]
+    sizes = sorted({*_BASIS_SIZES, d_low} - {size for size in (*_BASIS_SIZES, d_low) if size > len(train)})
+    errors = projection_errors(train, test, dataset.target_grid.weights, sizes) if len(test) else {}
+    dimension = intrinsic_dimension(dataset.train.observation[:_MOST_SAMPLES])
+    return Diagnostics(source.data, dimension, d_low, sizes if errors else [], errors)
+
+
+def intrinsic_dimension(samples: Array) -> float | None:
+    """Levina and Bickel's maximum-likelihood estimate, from the distances to the nearest neighbours."""
+    points = np.unique(samples.reshape(len(samples), -1), axis=0)
+    if len(points) <= 2 * _NEIGHBOURS:
+        return None
+    points = points - points.mean(axis=0)
+    squared = squared_distances(points / np.abs(points).max(), points / np.abs(points).max())
+    np.fill_diagonal(squared, np.inf)
+    nearest = np.sort(np.partition(squared, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS], axis=1)
+    nearest = nearest[nearest[:, 0] > 0]
+    inverse = np.log(nearest[:, -1:] / nearest[:, :-1]).mean() / 2 if len(nearest) else 0
+    return float(1 / inverse) if inverse > 0 else None
+
+
+def projection_errors(train: Array, test: Array, weights: Array, sizes: list[int]) -> dict[str, list[float]]:
+    """The error of test targets projected on the training mean and the leading principal components."""
+    train, test, weights = train.reshape(len(train), -1), test.reshape(len(test), -1), weights.ravel()
+    mean, root = train.mean(axis=0), np.sqrt(weights)
+    modes = principal_components((train - mean) * root, max(sizes))[1]
+    scores = (test - mean) * root @ modes.T
+    errors: dict[str, list[float]] = {metric: [] for metric in (*METRICS, "zeta")}
+    for size in sizes:
+        projected = mean + scores[:, :size] @ modes[:size] / root
+        for metric, values in relative_errors(projected, test, weights).items():
+            errors[metric].append(float(values.mean()))
+        errors["zeta"].append(float(np.abs(projected - test).max()))
+    return errors

@@ -1,0 +1,99 @@
+"""One fit, and the scoring of the trials that rest on it. This is what a worker runs."""
+
+import contextlib
+import random
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from pdebench_c2b.bench.interpolated import Interpolated
+from pdebench_c2b.bench.metrics import relative_errors
+from pdebench_c2b.bench.records import Result, Trial
+from pdebench_c2b.bench.spec import ModelSpec
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array
+from pdebench_c2b.threads import one_thread
+
+
+@dataclass(frozen=True)
+class Job:
+    trials: list[Trial]
+    model: ModelSpec
+    train: Dataset
+    test_observation: Array
+    test_target: Array
+    pretrain: Dataset | None = None
+    """Samples on another mesh, for trials that transfer from it."""
+
+
+def run_job(job: Job) -> list[Result]:
+    """A model's failure is a result too, so that it stops no other trial."""
+    seed = job.trials[0].seed
+    # Taken first, as a model may change its training arrays in place.
+    mean_target = job.train.target.mean(axis=0)
+    # What a model prints must not end up among the tables.
+    with contextlib.redirect_stdout(sys.stderr), one_thread():
+        try:
+            seed_everything(seed)
+            model = job.model.build()
+            seconds = _timed(lambda: model.fit(job.train if job.pretrain is None else job.pretrain, seed))[1]
+        except (Exception, SystemExit) as error:
+            return [Result(trial, failure=describe(error)) for trial in job.trials]
+        return [_result(job, trial, model, seconds, mean_target) for trial in job.trials]
+
+
+def seed_everything(seed: int) -> None:
+    """Make a model repeatable even if it draws from the global generators."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}"
+
+
+def _result(job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target: Array) -> Result:
+    try:
+        model = parent
+        if job.pretrain is not None and trial.transfer is not None:
+            if trial.transfer.method == "interpolate":
+                parent = Interpolated(parent, job.pretrain.target_grid)
+            model, fit_seconds = _timed(lambda: parent.finetune(job.train, trial.seed))
+        limit = getattr(model, "test_samples", None)
+        observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
+        prediction, predict_seconds = _timed(lambda: model.predict(observation))
+        weights = job.train.target_grid.weights
+        errors = relative_errors(prediction, truth, weights)
+        if not all(np.isfinite(values.mean()) for values in errors.values()):
+            raise BenchError("The model diverged: its error overflows.")
+        baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, weights)
+        parameters = getattr(model, "parameters", None)
+    except (Exception, SystemExit) as error:
+        return Result(trial, failure=describe(error))
+    rounded = {
+        metric: [float(f"{value:.6g}") for value in values.tolist()] for metric, values in errors.items()
+    }
+    return Result(
+        trial,
+        errors={metric: float(values.mean()) for metric, values in errors.items()},
+        mean_predictor_errors={metric: float(values.mean()) for metric, values in baseline.items()},
+        test_samples=len(truth),
+        reference=getattr(model, "knows_the_pde", False) is True or len(truth) < len(job.test_target),
+        fit_seconds=fit_seconds,
+        predict_seconds=predict_seconds / len(truth),
+        parameters=int(parameters) if isinstance(parameters, int | np.integer) else None,
+        sample_errors=msgspec.Raw(msgspec.json.encode(rounded)),
+    )
+
+
+def _timed(action: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return action(), time.perf_counter() - started

@@ -1,0 +1,173 @@
+"""Results gathered into tables. Different data, settings or model versions are never pooled."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TypeVar
+
+from pdebench_c2b.bench.records import Diagnostics, Result, Trial
+from pdebench_c2b.bench.statistics import half_width, power_law_slope, ranks, theory_slope
+from pdebench_c2b.bench.store import Store
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass
+class Cell:
+    """One method at one n. If any seed failed, it has no error."""
+
+    results: list[Result]
+    metric: str
+    rank: int | None = None
+    tied: bool = False
+    by_seed: dict[int, float] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.failed = sum(result.failure is not None for result in self.results)
+        self.by_seed = (
+            {} if self.failed else {each.trial.seed: each.errors[self.metric] for each in self.results}
+        )
+        self.error = self.average(lambda result: result.errors[self.metric])
+        self.half_width = half_width(list(self.by_seed.values()))
+
+    def average(self, figure: Callable[[Result], float]) -> float | None:
+        return None if self.failed else fmean(map(figure, self.results))
+
+    @property
+    def interval(self) -> tuple[float, float] | tuple[None, None]:
+        if self.error is None or self.half_width is None:
+            return None, None
+        return max(0.0, self.error - self.half_width), self.error + self.half_width
+
+    @property
+    def mean_predictor_error(self) -> float | None:
+        return self.average(lambda result: result.mean_predictor_errors[self.metric])
+
+    @property
+    def fit_seconds(self) -> float | None:
+        return self.average(lambda result: result.fit_seconds)
+
+    @property
+    def parameters(self) -> int | None:
+        counts = [result.parameters for result in self.results if result.parameters is not None]
+        return round(fmean(counts)) if counts else None
+
+    @property
+    def pretrain(self) -> int | None:
+        trial = self.results[0].trial
+        return None if trial.transfer is None else trial.transfer.pretrain or trial.n
+
+
+@dataclass
+class Line:
+    """One method across n."""
+
+    label: str
+    trial: Trial
+    """Any of its trials."""
+    cells: dict[int, Cell]
+
+    def __post_init__(self) -> None:
+        self.is_reference = any(result.reference for cell in self.cells.values() for result in cell.results)
+        curve = {n: cell.by_seed for n, cell in self.cells.items()}
+        self.slope, self.slope_low, self.slope_high = power_law_slope(curve) or (None, None, None)
+
+
+@dataclass
+class Table:
+    """The methods that ran on the same data with the same noise, best first."""
+
+    trial: Trial
+    """Any of its trials."""
+    metric: str
+    lines: list[Line]
+    diagnostics: Diagnostics | None
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted({n for line in self.lines for n in line.cells})
+
+    @property
+    def theory_slope(self) -> float | None:
+        dimension = self.trial.data.latents or (self.diagnostics and self.diagnostics.intrinsic_dimension)
+        return theory_slope(dimension) if dimension else None
+
+    @property
+    def floor(self) -> float | None:
+        is_known = self.diagnostics is not None and self.trial.test_data is None
+        return self.diagnostics.floor(self.metric) if self.diagnostics and is_known else None
+
+    def mean_predictor_errors(self) -> dict[int, float]:
+        cells = [(n, cell) for line in self.lines if not line.is_reference for n, cell in line.cells.items()]
+        cells.sort(key=lambda item: (item[0], len(item[1].results)))  # the cell with most seeds is kept
+        return {n: error for n, cell in cells if (error := cell.mean_predictor_error) is not None}
+
+
+def tabulate(results: Iterable[Result], store: Store, metric: str | None = None) -> list[Table]:
+    """`metric` defaults to each dataset's own."""
+    tables = [
+        _table(group, metric or group[0].trial.data.metric, store.diagnostics(group[0].trial.data))
+        for group in _grouped(results, lambda result: result.trial.table_key).values()
+    ]
+    return sorted(tables, key=_reading_order)
+
+
+def _table(results: list[Result], metric: str, diagnostics: Diagnostics | None) -> Table:
+    curves = list(_grouped(results, lambda result: result.trial.curve_key).values())
+    lines = []
+    for label, curve in zip(_labels([curve[0].trial for curve in curves]), curves, strict=True):
+        # Keyed by seed, so that a copied file does not count twice.
+        distinct = {(result.trial.n, result.trial.seed): result for result in curve}
+        by_size = _grouped((distinct[key] for key in sorted(distinct)), lambda result: result.trial.n)
+        lines.append(Line(label, curve[0].trial, {n: Cell(seeds, metric) for n, seeds in by_size.items()}))
+    table = Table(results[0].trial, metric, lines, diagnostics)
+    for n in table.sizes:
+        rivals = [line.cells[n] for line in lines if n in line.cells and not line.is_reference]
+        rivals = [cell for cell in rivals if len(cell.by_seed) > 1]
+        for cell, (rank, tied) in zip(rivals, ranks([cell.by_seed for cell in rivals]), strict=True):
+            cell.rank, cell.tied = rank, tied
+    lines.sort(key=lambda line: (line.is_reference, _final_error(line), line.label))
+    return table
+
+
+def _labels(trials: list[Trial]) -> list[str]:
+    """As short as they can be while they differ."""
+    labels = [_label(trial) for trial in trials]
+    details: list[Callable[[Trial], str]] = [
+        lambda trial: f" from {trial.transfer.source.mesh}" if trial.transfer else "",
+        lambda trial: f"@{trial.version}",
+        lambda trial: f" on {trial.transfer.source.checksum[:8]}" if trial.transfer else "",
+    ]
+    for detail in details:
+        longer = [label + detail(trial) for label, trial in zip(labels, trials, strict=True)]
+        variants = Counter(label for label, _ in set(zip(labels, longer, strict=True)))
+        labels = [long if variants[label] > 1 else label for label, long in zip(labels, longer, strict=True)]
+    return labels
+
+
+def _label(trial: Trial) -> str:
+    name, settings = trial.model, dict(sorted(trial.settings.items()))
+    if trial.transfer:
+        name += f"+{trial.transfer.method}"
+        settings |= {"pretrain": trial.transfer.pretrain} if trial.transfer.pretrain else {}
+    return name + (f"({','.join(f'{key}={value}' for key, value in settings.items())})" if settings else "")
+
+
+def _final_error(line: Line) -> float:
+    error = line.cells[max(line.cells)].error
+    return float("inf") if error is None else error
+
+
+def _reading_order(table: Table) -> tuple[object, ...]:
+    trial, data = table.trial, table.trial.data
+    shifted = trial.test_data.checksum if trial.test_data else ""
+    return data.problem, data.mesh, data.file, data.key, shifted, trial.noise, trial.label_noise
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

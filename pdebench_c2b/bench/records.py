@@ -1,0 +1,120 @@
+"""What is stored: a trial, its result, and a dataset's measured properties."""
+
+import hashlib
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from pdebench_c2b.bench.protocol import PROTOCOL_VERSION
+from pdebench_c2b.version import __version__
+
+Region = tuple[tuple[float, float], ...]
+
+
+class Data(Struct, frozen=True, gc=False):
+    """The dataset that a trial used."""
+
+    checksum: str
+    file: str
+    problem: str
+    mesh: int
+    metric: str
+    latents: int
+    region: Region = ()
+
+    @property
+    def key(self) -> tuple[str, Region]:
+        """A file may be renamed; its content is what counts."""
+        return self.checksum, self.region
+
+
+class Transfer(Struct, frozen=True, gc=False):
+    method: Literal["finetune", "interpolate"]
+    source: Data
+    pretrain: int | None
+    """The samples for pretraining; None means the trial's own n."""
+
+
+class Trial(Struct, frozen=True, gc=False):
+    data: Data
+    model: str
+    settings: dict[str, Any]
+    version: str
+    n: int
+    seed: int
+    noise: float
+    label_noise: float
+    test_data: Data | None = None
+    """Another dataset whose test split is scored instead."""
+    transfer: Transfer | None = None
+    protocol: int = PROTOCOL_VERSION
+
+    @property
+    def table_key(self) -> tuple[Any, ...]:
+        """Trials are comparable when this is equal."""
+        return (
+            self.data.key,
+            self.test_data and self.test_data.key,
+            self.noise,
+            self.label_noise,
+            self.protocol,
+        )
+
+    @property
+    def curve_key(self) -> bytes:
+        """Trials of one table are the same method when this is equal."""
+        transfer = self.transfer and (self.transfer.method, self.transfer.source.key, self.transfer.pretrain)
+        return msgspec.json.encode([self.model, self.settings, self.version, transfer], order="sorted")
+
+    @property
+    def name(self) -> str:
+        identity = msgspec.json.encode([self.table_key, self.n, self.seed]) + self.curve_key
+        return hashlib.sha256(identity).hexdigest()[:24]
+
+
+class Result(Struct, frozen=True, gc=False):
+    """Errors are means over the test samples, by metric. A failed trial has none."""
+
+    trial: Trial
+    failure: str | None = None
+    errors: dict[str, float] = {}
+    mean_predictor_errors: dict[str, float] = {}
+    test_samples: int = 0
+    reference: bool = False
+    """The model knows the PDE, so it is shown but not ranked."""
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    """For each test sample."""
+    parameters: int | None = None
+    package_version: str = __version__
+    sample_errors: Raw = Raw(b"{}")
+    """Left unparsed until it is needed, as it is most of the file."""
+
+    def errors_by_sample(self) -> dict[str, list[float]]:
+        return msgspec.json.decode(self.sample_errors, type=dict[str, list[float]])
+
+
+class Diagnostics(Struct, frozen=True):
+    """The quantities in the paper's theory, measured on one dataset."""
+
+    data: Data
+    intrinsic_dimension: float | None
+    d_low: int
+    basis_sizes: list[int]
+    projection_errors: dict[str, list[float]]
+    """By metric, for each basis size. `zeta` is the largest absolute error, as in the paper."""
+
+    @property
+    def name(self) -> str:
+        return diagnostics_name(self.data)
+
+    def floor(self, metric: str) -> float | None:
+        """The error left by the best basis of `d_low` functions."""
+        if self.d_low not in self.basis_sizes:
+            return None
+        return self.projection_errors[metric][self.basis_sizes.index(self.d_low)]
+
+
+def diagnostics_name(data: Data) -> str:
+    return hashlib.sha256(msgspec.json.encode(data.key)).hexdigest()[:24]

@@ -1,0 +1,105 @@
+"""The datasets of a study: found or generated, checked, and described for the records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from pdebench_c2b.bench.metrics import require_nonzero
+from pdebench_c2b.bench.records import Data, Region
+from pdebench_c2b.console import notify
+from pdebench_c2b.data.dataset import Dataset, Layout
+from pdebench_c2b.data.generate import DEFAULT_TEST, DEFAULT_TRAIN, planned_files, write_files
+from pdebench_c2b.data.reader import load, read_layout
+from pdebench_c2b.data.recipe import Recipe
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import existing_file
+from pdebench_c2b.pool import Pool
+
+_IN_MEMORY_BYTES = 2**27
+_DEFAULT_SIZE_COUNT = 5
+
+
+@dataclass(frozen=True)
+class Source:
+    dataset: Dataset
+    data: Data
+
+    @classmethod
+    def open(cls, path: Path, region: Region = ()) -> Self:
+        dataset = load(path, lazy=existing_file(path).stat().st_size > _IN_MEMORY_BYTES)
+        if region:
+            grid, index = dataset.target_grid.crop(region)
+            dataset = replace(dataset, target=dataset.target[:][:, *index], target_grid=grid)
+        provenance = dataset.provenance
+        described = provenance.problem, provenance.mesh, provenance.metric, len(dataset.latent_names)
+        return cls(dataset, Data(dataset.checksum, path.name, *described, region))
+
+    def require_scorable(self) -> None:
+        if not self.dataset.n_test:
+            raise BenchError(f"{self.data.file} has no test samples; generate or import it with --test.")
+        require_nonzero(self.dataset.test.target[:])
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Files that a study reads, with the recipe that makes them where they are missing."""
+
+    files: dict[Path, Layout]
+    recipe: Recipe | None = None
+
+    @classmethod
+    def given(cls, *paths: Path) -> Self:
+        return cls({path: read_layout(path)[0] for path in paths})
+
+    @classmethod
+    def generated(
+        cls, recipe: Recipe, meshes: Sequence[int], folder: Path, train: int | None, test: int | None
+    ) -> Self:
+        """Files that exist set the number of samples, unless the study asks for more."""
+        paths = planned_files(recipe, meshes, DEFAULT_TRAIN, DEFAULT_TEST, folder)
+        found = [read_layout(path)[0] for path in paths if path.exists()]
+        trains = [each.n_train for each in found] + ([] if train is None else [train])
+        tests = [each.n_test for each in found] + ([] if test is None else [test])
+        counts = max(trains, default=DEFAULT_TRAIN), max(tests, default=DEFAULT_TEST)
+        return cls(planned_files(recipe, meshes, *counts, folder), recipe)
+
+    def provide(self, pool: Pool) -> None:
+        if self.recipe is not None:
+            write_files(self.recipe, self.files, pool)
+
+
+def training_sizes(path: Path, layout: Layout, asked: Sequence[int]) -> list[int]:
+    """The sizes that were asked for, or the problem's own, or halvings of the whole training set."""
+    available = layout.n_train
+    if not available or (asked and max(asked) > available):
+        n = max(asked, default=1)
+        is_ours = layout.provenance.origin == "generated"
+        remedy = (
+            f", or add samples with `c2b-bench generate {layout.provenance.problem} --train {n}`" * is_ours
+        )
+        raise BenchError(
+            f"n = {n} is beyond the {available} training samples of {path}; ask for fewer{remedy}."
+        )
+    if asked:
+        return sorted(asked)
+    usual = layout.provenance.sizes
+    sizes = [n for n in usual if n <= available]
+    sizes = sizes or sorted({int(np.ceil(available / 2**k)) for k in range(_DEFAULT_SIZE_COUNT)})
+    if usual and tuple(sizes) != usual:
+        notify(f"{path} has only {available} training samples, so the sizes are {sizes}, not {list(usual)}")
+    return sizes
+
+
+def require_unseen(train: Source, test: Source) -> None:
+    """Two files may share samples, and a score on samples that were trained on means nothing."""
+    if train.data.checksum == test.data.checksum:
+        return
+    scored = {row.tobytes() for row in test.dataset.test.observation[:]}
+    if shared := sum(row.tobytes() in scored for row in train.dataset.train.observation[:]):
+        raise BenchError(
+            f"{shared} training samples of {train.data.file} are test samples of {test.data.file}; "
+            "split the two files alike."
+        )

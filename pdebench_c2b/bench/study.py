@@ -1,0 +1,104 @@
+"""A sweep's description, from arguments or a TOML file."""
+
+import dataclasses
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pdebench_c2b.bench.spec import ModelLike, TrainingRecipe
+from pdebench_c2b.data.recipe import ProblemLike
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import PathLike, as_path, existing_file
+from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, whole_number
+from pdebench_c2b.settings import choice
+
+T = TypeVar("T")
+OneOrMore = T | Iterable[T] | None
+
+_SINGULARS = {"model": "models", "problem": "problems", "dataset": "datasets", "size": "sizes"}
+
+
+@dataclass(frozen=True)
+class Study:
+    """Every model on every dataset, at each size, noise level and seed."""
+
+    models: OneOrMore[ModelLike] = None
+    problems: OneOrMore[ProblemLike] = None
+    datasets: OneOrMore[PathLike] = None
+    mesh: OneOrMore[int] = None
+    sizes: OneOrMore[int] = None
+    seeds: int = 5
+    noise: OneOrMore[float] = None
+    label_noise: float = 0.0
+    recipe: TrainingRecipe = "tuned"
+    test_dataset: PathLike | None = None
+    settings: Mapping[str, Any] | None = None
+    data_seed: int = 0
+    train: int | None = None
+    test: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.settings is not None and not isinstance(self.settings, Mapping):
+            raise BenchError(f"settings must be a table of keys and values, not {self.settings!r}.")
+        clean = {
+            "sizes": [whole_number("A size", n, 1, MAX_SAMPLES) for n in listed(self.sizes)],
+            "seeds": whole_number("seeds", self.seeds, 1, MAX_SEEDS),
+            "noise": [noise_level("noise", level) for level in listed(self.noise)],
+            "label_noise": noise_level("label_noise", self.label_noise),
+            "recipe": choice("recipe", self.recipe, TrainingRecipe),
+        }
+        for key in "train", "test":
+            if getattr(self, key) is not None:
+                whole_number(key, getattr(self, key), 1, MAX_SAMPLES)
+        for key, value in clean.items():
+            object.__setattr__(self, key, value)
+
+
+def read_studies(path: PathLike, overrides: Mapping[str, Any]) -> list[Study]:
+    """Top-level keys describe a sweep. Each `[[sweep]]` table is a sweep of its own that inherits them."""
+    path = existing_file(path)
+    try:
+        shared = _fields(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+        sweeps = [_fields(sweep, path.parent) for sweep in listed(shared.pop("sweep", None))] or [{}]
+        if any("sweep" in sweep for sweep in sweeps):
+            raise BenchError("a [[sweep]] cannot hold another.")
+        return [Study(**(shared | sweep | dict(overrides))) for sweep in sweeps]
+    except UnicodeDecodeError:
+        raise BenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BenchError(f"{path} is not valid TOML: {error}.") from None
+    except BenchError as error:
+        raise BenchError(f"In {path}: {error}") from None
+
+
+def _fields(table: object, folder: Path) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise BenchError("write each sweep as a [[sweep]] table.")
+    known = [field.name for field in dataclasses.fields(Study)]
+    fields: dict[str, Any] = {}
+    for typed, value in table.items():
+        key = typed.lower().replace("-", "_")
+        key = _SINGULARS.get(key, key)
+        if key not in [*known, "sweep"]:
+            raise BenchError(f"there is no key {typed!r}; the keys are {', '.join(known)}.")
+        if key in fields:
+            raise BenchError(f"{key} is given twice; keep one.")
+        fields[key] = value
+    # Paths start at the study file, so that it runs from any folder.
+    for key in fields.keys() & {"models", "problems"}:
+        fields[key] = [_beside(folder, item) for item in listed(fields[key])]
+    if "datasets" in fields:
+        fields["datasets"] = [folder / as_path(item) for item in listed(fields["datasets"])]
+    if "test_dataset" in fields:
+        fields["test_dataset"] = folder / as_path(fields["test_dataset"])
+    return fields
+
+
+def _beside(folder: Path, plugin: Any) -> Any:
+    if isinstance(plugin, dict):
+        return {
+            key: _beside(folder, value) if key.lower() == "name" else value for key, value in plugin.items()
+        }
+    return str(folder / as_path(plugin)) if isinstance(plugin, str) and ".py:" in plugin else plugin

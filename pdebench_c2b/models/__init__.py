@@ -1,0 +1,17 @@
+"""The models. A new one is one file and one line of `MODELS`."""
+
+from pdebench_c2b.plugins import Registry
+
+MODELS = Registry(
+    "model",
+    __name__,
+    {
+        "c2bnet": "c2bnet:C2BNet",
+        "pcanet": "pcanet:PCANet",
+        "deeponet": "deeponet:DeepONet",
+        "mean": "mean:Mean",
+        "nearest": "nearest:Nearest",
+        "ridge": "ridge:Ridge",
+        "kernel": "kernel:Kernel",
+    },
+)
