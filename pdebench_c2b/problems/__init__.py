@@ -10,6 +10,11 @@ PROBLEMS = Registry(
         "rte": "rte:Rte",
         "elliptic": "elliptic:Elliptic",
         "heat": "heat:Heat",
+        "darcy": "darcy:Darcy",
+        "eit": "eit:Eit",
+        "optical": "optical:Optical",
+        "scattering": "scattering:Scattering",
+        "burgers": "burgers:Burgers",
     },
 )
 PAPER_PROBLEMS = ("rte", "elliptic", "heat")

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.grid import Array, Axis
+
+Ranges = dict[str, tuple[float, float]]
 
 
 def covered(low: Array, high: Array, cells: int) -> Array:
@@ -14,3 +16,29 @@ def covered(low: Array, high: Array, cells: int) -> Array:
 def series(coefficients: Array, basis: Array) -> Array:
     """Σₖ coefficients[:, k] · basis[k]. One product for each sample keeps its rounding its own."""
     return (np.ascontiguousarray(coefficients, dtype=float)[:, None, :] @ basis)[:, 0]
+
+
+def gaussian_bumps(parameters: Array, mesh: int) -> Array:
+    """The sum of Gaussian bumps at cell centres; `parameters` is (sample, bump × (x, y, width, height))."""
+    x, y, width, height = np.moveaxis(
+        parameters.reshape(len(parameters), parameters.shape[1] // 4, 4, 1), 2, 0
+    )
+    centres = Axis.cells("x", mesh).points
+    along_x, along_y = (np.exp(-0.5 * ((centres - middle) / width) ** 2) for middle in (x, y))
+    return (height * along_x).transpose(0, 2, 1) @ along_y
+
+
+def draw_objects(rng: np.random.Generator, most: int, ranges: Ranges) -> Array:
+    """One row of uniform parameters for each of `most` objects, of which one to `most` are present.
+
+    The last parameter is an object's strength, and is zero if it is absent.
+    """
+    present = rng.integers(1, most + 1)
+    low, high = np.transpose(list(ranges.values()))
+    objects = low + (high - low) * rng.random((most, len(ranges)))
+    objects[present:, -1] = 0
+    return objects
+
+
+def object_names(most: int, ranges: Ranges) -> tuple[str, ...]:
+    return tuple(f"{parameter}_{k}" for k in range(most) for parameter in ranges)

@@ -56,3 +56,11 @@ def square_side(name: str, fields: Array) -> int:
     if fields.shape[-2] != fields.shape[-1]:
         raise BenchError(f"{name} must have as many cells along x as along y, not {fields.shape[-2:]}.")
     return fields.shape[-1]
+
+
+def wall_values(name: str, values: ArrayLike, n: int) -> tuple[Array, tuple[int, ...]]:
+    """Values on the four walls with a source axis, and that axis's part in the shape of the results."""
+    array = finite_array(name, values)
+    if array.ndim > 3 or array.shape[-2:] != (4, n) or not array.size:
+        raise BenchError(f"{name} must have shape (sources, 4, {n}) or (4, {n}), not {array.shape}.")
+    return array.reshape(-1, 4, n), array.shape[:-2]

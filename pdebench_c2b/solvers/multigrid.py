@@ -1,8 +1,8 @@
 """A five-point diffusion operator on any rectangle of cells, with a multigrid V-cycle as its inverse.
 
-Arrays have a border of one cell, in which the unknown is zero. `west[i, j]` is the conductance between cells
-(i − 1, j) and (i, j), and `south[i, j]` that between (i, j − 1) and (i, j). Coarse cells join 2 × 2 fine ones,
-so every level has five points and any size can be halved.
+Arrays have a border of one cell, in which the unknown is zero. `west[i, j]` is the conductance between
+cells (i − 1, j) and (i, j), and `south[i, j]` that between (i, j − 1) and (i, j). Coarse cells join 2 × 2
+fine ones, so every level has five points and any size can be halved.
 """
 
 from typing import Any

@@ -10,7 +10,7 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import whole_number
 from pdebench_c2b.solvers.acceleration import AcceleratedTransport
 from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
-from pdebench_c2b.solvers.checks import field_batch, finite_array, square_side
+from pdebench_c2b.solvers.checks import field_batch, square_side, wall_values
 from pdebench_c2b.solvers.krylov import ConjugateGradients
 from pdebench_c2b.solvers.ordinates import Ordinates
 from pdebench_c2b.solvers.sweep import Sweeper
@@ -42,21 +42,18 @@ def solve_transport(
     tolerance: float = 1e-8,
     max_iterations: int = 1000,
 ) -> Radiation:
-    """Solve for each positive `sigma`, (batch, n, n) or (n, n), under each `inflow`, (sources, 4, n) or (4, n).
+    """Solve for each `sigma` > 0, (batch, n, n) or (n, n), and each `inflow`, (sources, 4, n) or (4, n).
 
     `inflow` is I for all entering directions on the left, right, bottom and top walls, in ascending y or x.
     `watch` is the index in `ordinates` of a direction whose intensity is wanted.
     """
     sigma, leading = field_batch("sigma", sigma, 2, positive=True)
     n = square_side("sigma", sigma)
-    inflow = finite_array("inflow", inflow)
-    if inflow.ndim > 3 or inflow.shape[-2:] != (4, n):
-        raise BenchError(f"inflow must have shape (sources, 4, {n}) or (4, {n}), not {inflow.shape}.")
+    inflow, sources = wall_values("inflow", inflow, n)
     if not isinstance(ordinates, Ordinates):
         raise BenchError(f"ordinates must be such as Ordinates.circle(28), not {ordinates!r}.")
     if watch is not None:
         watch = whole_number("watch", watch, 0, len(ordinates) - 1)
-    leading, inflow = (*leading, *inflow.shape[:-2]), inflow.reshape(-1, 4, n)
     count, kept = len(sigma) * len(inflow), 1 if watch is None else 5
     vectors = AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + kept + 3
     require_room(vectors * (n + 3) ** 2 + (n + 1) * len(ordinates), count * kept * (n + 4) * n)
@@ -75,4 +72,4 @@ def solve_transport(
         sweeper(solver.solve(system), lit, mean, watch)
         for result, field in zip(results, fields, strict=True):
             result[group] = unpack(field, group)
-    return Radiation(*(result.reshape(*leading, *result.shape[1:]) for result in results))
+    return Radiation(*(result.reshape(*leading, *sources, *result.shape[1:]) for result in results))
