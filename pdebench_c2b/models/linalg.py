@@ -1,14 +1,10 @@
 """Linear algebra that several models share."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pdebench_c2b.grid import Array
 
 _LARGEST_SVD = 2**27
-_PENALTIES = 10.0 ** np.arange(2, -26.1, -0.25)
-"""Relative to the largest squared singular value, strongest first so that a tie takes the safer one."""
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -38,3 +34,13 @@ def squared_distances(ours: Array, theirs: Array) -> Array:
     squared += np.einsum("ij,ij->i", ours, ours)[:, None]
     squared += np.einsum("ij,ij->i", theirs, theirs)
     return np.maximum(squared, 0, out=squared)
+
+
+def blocks(count: int, size: int = 2048) -> list[slice]:
+    """Consecutive slices that cover `count` rows, to bound the memory of work on each."""
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def spread_rows(count: int, most: int) -> Array:
+    """At most `most` of `count` rows, at random so that the order of the samples does not matter."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most]) if count > most else np.arange(count)

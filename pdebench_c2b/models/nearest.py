@@ -1,0 +1,77 @@
+"""Nearest neighbours."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.base import Regressor, State, part, prefixed
+from pdebench_c2b.models.leave_one_out import sample_sizes, sketch
+from pdebench_c2b.models.linalg import blocks, spread_rows, squared_distances
+from pdebench_c2b.models.scaling import scaled, scalings
+
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_POWERS = (0, 1, 2, 4, 8)
+_SCORED_ROWS = 1024
+_DISTANCES_AT_ONCE = 2**24
+
+
+@dataclass(eq=False)
+class Nearest(Regressor):
+    """The mean target of the nearest samples, weighted by a negative power of their distance.
+
+    Leave-one-out chooses the input scaling, the power and, if `neighbours` is 0, their number.
+    """
+
+    neighbours: Annotated[int, Meta(ge=0, le=1024)] = 0
+
+    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+        rows, others = spread_rows(len(inputs), _SCORED_ROWS), max(1, len(inputs) - 1)
+        counts = [self.neighbours] if self.neighbours else [count for count in _COUNTS if count <= others]
+        scored, sizes = sketch(targets, self._weights), sample_sizes(targets[rows], self._weights)
+        trials = []
+        for scaling in scalings(inputs[rows]):
+            points = scaled(scaling, inputs)
+            index, distances = _neighbours(points[rows], points, min(counts[-1], others), without=rows)
+            for count in counts:
+                for power in _POWERS:
+                    residuals = scored[rows] - _average(scored, index[:, :count], distances[:, :count], power)
+                    trials.append((np.mean(np.linalg.norm(residuals, axis=1) / sizes), count, power, scaling))
+            del points
+        _, count, power, scaling = min(trials, key=lambda trial: trial[0])
+        return prefixed("scaling", scaling) | {
+            "points": scaled(scaling, inputs),
+            "targets": targets.copy(),
+            "rule": np.array([min(count, len(inputs)), power]),
+        }
+
+    def _predict(self, inputs: Array) -> Array:
+        count, power = self.state["rule"]
+        found = _neighbours(scaled(part("scaling", self.state), inputs), self.state["points"], count)
+        return _average(self.state["targets"], *found, power)
+
+
+def _neighbours(
+    queries: Array, points: Array, count: int, without: Array | None = None
+) -> tuple[Array, Array]:
+    """The indices and distances of the nearest points, nearest first. Query i skips point `without[i]`."""
+    indices, distances = np.empty((len(queries), count), dtype=int), np.empty((len(queries), count))
+    for block in blocks(len(queries), max(1, _DISTANCES_AT_ONCE // len(points))):
+        squared = squared_distances(queries[block], points)
+        if without is not None and len(points) > 1:
+            squared[np.arange(len(squared)), without[block]] = np.inf
+        nearest = np.argpartition(squared, count - 1)[:, :count]
+        indices[block] = np.take_along_axis(nearest, np.take_along_axis(squared, nearest, 1).argsort(), 1)
+        distances[block] = np.sqrt(np.take_along_axis(squared, indices[block], 1))
+    return indices, distances
+
+
+def _average(targets: Array, indices: Array, distances: Array, power: int) -> Array:
+    shares = np.maximum(distances, 1e-7) ** -float(power)  # shorter distances are rounding error
+    shares /= shares.sum(axis=1, keepdims=True)
+    total = np.zeros((len(indices), targets.shape[1]))
+    for share, index in zip(shares.T, indices.T, strict=True):
+        total += share[:, None] * targets[index]
+    return total
