@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_MOMENTUM, _MEMORY = 0.9, 0.99
+_MOMENTUM, _MEMORY = 0.95, 0.95
 _REFRESH_STEPS = 20
 _LARGEST_SIDE = 512
 
