@@ -1,0 +1,89 @@
+"""The commands that bring data in, take it out, check it and picture it."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pdebench_c2b.console import printable
+
+_force = click.option("--force", is_flag=True, help="Replace an output file that has other content.")
+
+
+def _per_axis(name: str, meaning: str) -> Any:
+    return click.option(name, metavar="KEY", multiple=True, help=f"{meaning}; give it once for each axis.")
+
+
+@click.command("import")
+@click.argument("source")
+@click.option("--observation", metavar="KEY", help="What a model sees. For a CSV or .npy SOURCE, that file.")
+@click.option(
+    "--target", metavar="KEY", required=True, help="What a model recovers: a key, or a second file."
+)
+@click.option("--out", metavar="FILE", required=True, help="The dataset file to write.")
+@click.option("--sample-axis", default=0, show_default=True, help="The axis of samples; -1 is the last.")
+@click.option("--target-sample-axis", type=int, help="The same for the target, where it differs.")
+@click.option("--test", type=int, metavar="N", help="Take the last N samples as the test set.")
+@click.option("--test-from", metavar="SOURCE", help="Take the test set from another file or folder.")
+@click.option("--test-observation", metavar="KEY", help="The test set's observation, where its key differs.")
+@click.option("--test-target", metavar="KEY", help="The test set's target, where its key differs.")
+@_per_axis("--observation-coordinates", "A vector, or scattered points, for the observation")
+@_per_axis("--target-coordinates", "A vector, or scattered points, for the target")
+@_per_axis("--target-weights", "Quadrature weights for the error")
+@click.option("--name", help="The problem's name on the leaderboard.  [default: the stem of --out]")
+@click.option("--metric", default="l2", metavar="l1|l2|max", show_default=True, help="The norm of the error.")
+@click.option("--d-low", default=0, help="The size of C2BNet's basis.  [default: the model's own]")
+@click.option("--header/--no-header", default=None, help="CSV: whether a first row of numbers is a header.")
+@click.option(
+    "--row-labels/--no-row-labels", default=None, help="CSV: whether the first column holds labels."
+)
+@click.option("--decimal", metavar="point|comma", help="CSV: the decimal mark.")
+@_force
+def import_command(source: str, **options: Any) -> None:
+    """Convert other people's arrays into a dataset file.
+
+    SOURCE is a .npz, .npy, .mat, HDF5, netCDF, .pt or CSV file, or a folder whose files are the keys.
+    A KEY may be nested and may end in an index, as in 'fields/density[:, -1]'.
+    """
+    from pdebench_c2b.data.importing import import_dataset
+
+    click.echo(printable(import_dataset(source, **options)))
+
+
+@click.command("export")
+@click.argument("file")
+@click.option("--out", metavar="FILE", help="A .npz or .mat file.  [default: named as FILE, in this folder]")
+@click.option(
+    "--format", "kind", type=click.Choice(["npz", "mat"], case_sensitive=False), help="[default: npz]"
+)
+@_force
+def export_command(file: str, out: str | None, kind: str | None, force: bool) -> None:
+    """Write a dataset as .npz or .mat."""
+    from pdebench_c2b.data.export import export
+
+    if out and kind and Path(out).suffix.lower() != f".{kind}":
+        raise click.UsageError(f"With --format {kind}, the name given to --out must end in .{kind}.")
+    click.echo(printable(export(file, out or f"{Path(file).stem}.{kind or 'npz'}", force)))
+
+
+@click.command("verify")
+@click.argument("file")
+@click.option("--samples", default=8, show_default=True, help="How many samples to solve again.")
+@click.option("--problem", metavar="SPEC", help="Your own problem, as FILE.py:Class or module:Class.")
+def verify_command(file: str, samples: int, problem: str | None) -> None:
+    """Check a dataset's checksum, and solve some of its samples again."""
+    from pdebench_c2b.data.verify import verify
+
+    click.echo(printable(verify(file, samples, problem)))
+
+
+@click.command("plot")
+@click.argument("file")
+@click.option("--out", metavar="PNG", help="[default: named as FILE, in this folder]")
+@click.option("--samples", default=4, show_default=True, help="How many samples to draw.")
+@_force
+def plot_command(file: str, out: str | None, samples: int, force: bool) -> None:
+    """Draw some targets and observations of a dataset."""
+    from pdebench_c2b.report.samples import plot_samples
+
+    click.echo(printable(plot_samples(file, out, samples, force)))

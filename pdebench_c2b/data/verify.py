@@ -1,0 +1,113 @@
+"""Check that a dataset file holds what its problem, settings and seed produce."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pdebench_c2b.console import progress
+from pdebench_c2b.data.blocks import Block, solve_block
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.reader import blocks, load
+from pdebench_c2b.data.recipe import ProblemLike, Recipe
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import PathLike, existing_file
+from pdebench_c2b.limits import MAX_SAMPLES, whole_number
+from pdebench_c2b.problems import PROBLEMS
+
+TOLERANCE = 1e-6
+"""Of a sample's largest value. On another machine, an iterative solver may stop one step sooner or later."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A file that passed. `solved` counts the samples that were solved again."""
+
+    path: Path
+    solved: int = 0
+    difference: float = 0.0
+    why_unsolved: str = ""
+
+    def __str__(self) -> str:
+        if not self.solved:
+            return f"{self.path}: the checksum matches. Only the checksum was checked: {self.why_unsolved}."
+        return (
+            f"{self.path}: the checksum matches, and so do {self.solved} samples that were solved again "
+            f"(largest relative difference {self.difference:.1g})."
+        )
+
+
+def verify(path: PathLike, samples: int = 8, problem: ProblemLike | None = None) -> Verification:
+    """Check the checksum, then draw and solve `samples` samples again. A mismatch raises `BenchError`."""
+    path, samples = existing_file(path), whole_number("samples", samples, 1, MAX_SAMPLES)
+    dataset = load(path, lazy=True)
+    name = dataset.provenance.problem
+    if dataset.provenance.origin == "imported":
+        return Verification(path, why_unsolved="imported data has no solver")
+    if problem is None and name not in PROBLEMS.built_in:  # a file must not choose the code that runs
+        why = f"{name!r} is not built in; to solve samples again, give it as --problem FILE.py:Class"
+        return Verification(path, why_unsolved=why)
+    recipe = _recipe(dataset, name if problem is None else problem, path)
+    chosen = list(_spread(dataset, samples))
+    solved, largest = sum(len(indices) for _, indices in chosen), 0.0
+    with progress("Solving again", solved) as advance:
+        for split, indices in chosen:
+            largest = max(largest, _compare(dataset, recipe, split, indices, path))
+            advance(len(indices))
+    return Verification(path, solved, largest)
+
+
+def _recipe(dataset: Dataset, problem: ProblemLike, path: Path) -> Recipe:
+    stated, ours = dataset.provenance, Recipe.of(problem)
+    if ours.name != stated.problem:
+        raise BenchError(f"{path} holds the problem {stated.problem!r}, not {ours.name!r}; check --problem.")
+    if ours.version != stated.problem_version:
+        raise BenchError(
+            f"{path} is intact, but was made by version {stated.problem_version} of {ours.name} and this is "
+            f"version {ours.version}; verify it with that code, or make it again with --force."
+        )
+    try:
+        recipe = Recipe.of(problem, stated.settings, stated.seed)
+        layout = recipe.layout(stated.mesh, dataset.n_train, dataset.n_test)
+    except BenchError as error:
+        raise BenchError(f"{path} states settings that {ours.name} refuses: {error}") from error
+    grids = (layout.observation_grid, dataset.observation_grid), (layout.target_grid, dataset.target_grid)
+    if layout.latent_names != dataset.latent_names or not all(
+        grid.matches(other) and np.allclose(grid.weights, other.weights, rtol=TOLERANCE, atol=0)
+        for grid, other in grids
+    ):
+        raise BenchError(
+            f"{path} has other grids or parameters than {ours.name}; make it again with --force."
+        )
+    return recipe
+
+
+def _spread(dataset: Dataset, samples: int) -> Iterator[tuple[int, range]]:
+    """Evenly spaced samples of each split. They end with its last, which an extension adds."""
+    from_test = min(dataset.n_test, max(samples // 2, samples - dataset.n_train))
+    from_train = min(dataset.n_train, samples - from_test)
+    for split, (count, wanted) in enumerate([(dataset.n_train, from_train), (dataset.n_test, from_test)]):
+        if wanted:
+            indices = range(count - 1, -1, -max(1, (count - 1) // max(1, wanted - 1)))[:wanted][::-1]
+            yield from ((split, indices[part]) for part in blocks(wanted, dataset.sample_bytes))
+
+
+def _compare(dataset: Dataset, recipe: Recipe, split: int, indices: range, path: Path) -> float:
+    solved = solve_block(Block(recipe, (dataset.provenance.mesh,), split, indices, None))
+    expected = {"latent": solved.latent, "target": solved.targets[0], "observation": solved.observation}
+    stored, largest = (dataset.train, dataset.test)[split].arrays, 0.0
+    for name in filter(stored.__contains__, expected):
+        ours = expected[name].reshape(len(indices), -1)
+        theirs = stored[name][np.array(indices)].reshape(ours.shape)
+        sizes = np.abs(ours).max(axis=1)
+        differences = np.abs(ours - theirs).max(axis=1) / np.where(sizes > 0, sizes, 1)
+        if not differences.max() <= TOLERANCE:  # true of NaN as well
+            raise BenchError(
+                f"{path} does not hold what {recipe.name} produces: the {name} of "
+                f"{('training', 'test')[split]} sample {indices[differences.argmax()]} differs by "
+                f"{differences.max():.1e} of its size, and {TOLERANCE:g} is allowed; "
+                "make it again with --force."
+            )
+        largest = max(largest, float(differences.max()))
+    return largest

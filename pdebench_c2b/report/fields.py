@@ -1,0 +1,97 @@
+"""Draw one field, on any kind of grid."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+
+from pdebench_c2b.console import printable
+from pdebench_c2b.grid import SENSOR_PREFIX, Array, Axis, Grid
+
+_MAX_SLICES = 4
+_DOTS_PER_PANEL = 12_000  # the area, in square points, that scattered markers share
+
+
+def draw_field(
+    ax: Axes, grid: Grid, values: Array, limits: tuple[float, float] | None = None, diverging: bool = False
+) -> ScalarMappable | None:
+    """Draw `values`, of the grid's shape. Return what a colour bar needs, or None for a curve.
+
+    Further axes, such as angles, are shown as up to four slices. `diverging` centres the colours on zero.
+    """
+    values = np.asarray(values).reshape(grid.shape)
+    low, high = limits or (values.min(), values.max())
+    if diverging:
+        low, high = -max(-low, high), max(-low, high)
+    if low == high:
+        low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
+    style = {"vmin": low, "vmax": high, "cmap": "RdBu_r" if diverging else "viridis"}
+    shown = _shown_axes(grid)
+    sliced = [position for position in range(len(grid.axes)) if position not in shown]
+    axes, others = [grid.axes[at] for at in shown], [grid.axes[at] for at in sliced]
+    slices = values.transpose(*sliced, *shown).reshape(-1, *map(len, axes))
+    if len(slices) == 1:
+        return _draw(ax, axes, slices[0], style)
+    chosen = np.linspace(0, len(slices) - 1, min(len(slices), _MAX_SLICES)).round().astype(int)
+    ax.set_axis_off()
+    rows = math.ceil(len(chosen) / 2)
+    for place, index in enumerate(chosen):
+        row, column = divmod(place, 2)
+        panel = ax.inset_axes((column / 2 + 0.02, 1 - (row + 1) / rows, 0.46, 1 / rows - 0.09))
+        mappable = _draw(panel, axes, slices[index], style, area=_DOTS_PER_PANEL / 5)
+        panel.set(xticks=[], yticks=[], xlabel="", ylabel="")
+        at = np.unravel_index(index, [len(axis) for axis in others])
+        title = ", ".join(
+            _position(axis, int(i)) for axis, i in zip(others, at, strict=True) if len(axis) > 1
+        )
+        panel.set_title(title, fontsize="x-small", pad=2, parse_math=False)
+    caption = printable(", ".join(f"{axis.name} {arrow}" for axis, arrow in zip(axes, "→↑", strict=False)))
+    ax.text(
+        0.5, -0.03, caption, transform=ax.transAxes, ha="center", va="top", size="small", parse_math=False
+    )
+    return mappable
+
+
+def _shown_axes(grid: Grid) -> list[int]:
+    """Scattered points, or else two axes: spatial ones before others, and long ones before short."""
+    axes = grid.axes
+    if grid.scattered:
+        return [next(at for at, axis in enumerate(axes) if axis.scattered)]
+    is_spatial = [axis.name.removeprefix(SENSOR_PREFIX) in ("x", "y", "z") for axis in axes]
+    long = [at for at, axis in enumerate(axes) if len(axis) > 1] or [0]
+    ranked = sorted(long, key=lambda at: (not is_spatial[at], -len(axes[at])))[:2]
+    return sorted(ranked, key=lambda at: (axes[at].name.removeprefix(SENSOR_PREFIX) != "x", at))
+
+
+def _position(axis: Axis, index: int) -> str:
+    return printable(f"{axis.name} {index if axis.scattered else format(axis.points[index], '.3g')}")
+
+
+def _draw(
+    ax: Axes, axes: list[Axis], values: Array, style: dict[str, Any], area: float = _DOTS_PER_PANEL
+) -> ScalarMappable | None:
+    first = axes[0]
+    mappable: ScalarMappable | None = None
+    names = [axis.name for axis in axes]
+    if len(axes) == 2:
+        x, y = (np.argsort(axis.points) for axis in axes)
+        mappable = ax.pcolormesh(
+            first.points[x], axes[1].points[y], values[np.ix_(x, y)].T, rasterized=True, **style
+        )
+        ax.set_box_aspect(1)
+    elif first.scattered and first.points.shape[1] > 1:
+        # Markers, as a triangulation would paint over holes. Points in space are seen from above.
+        size = float(np.clip(area / len(first), 1, 40))
+        x, y = first.points.T[:2]
+        mappable = ax.scatter(x, y, s=size, c=values, linewidths=0, rasterized=True, **style)
+        names = ["x", "y"]
+        ax.set_box_aspect(1)
+    else:
+        order, margin = np.argsort(first.points.ravel()), 0.05 * (style["vmax"] - style["vmin"])
+        ax.plot(first.points.ravel()[order], values[order], marker="." if len(first) <= 32 else None)
+        ax.set_ylim(style["vmin"] - margin, style["vmax"] + margin)
+    for side, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
+        side.set_label_text(printable(name), parse_math=False)
+    return mappable
