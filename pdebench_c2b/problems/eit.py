@@ -76,6 +76,11 @@ class Eit(Problem):
                     field += inside * (strength * np.log(self.contrast) - field)  # it covers earlier ones
         return log_sigma
 
+    def currents(self) -> Array:
+        """Each source's current through each wall face: (sources, 4, resolution)."""
+        k, is_sine = np.divmod(np.arange(self.sources)[:, None, None], 2)
+        return np.cos(np.pi / 2 * ((k + 1) * wall_positions(self.resolution) - is_sine))
+
     def forward(self, field: Array) -> Array:
         return self._voltages(np.exp(self._checked(field))) - self._empty_body
 
@@ -86,6 +91,4 @@ class Eit(Problem):
     def _voltages(self, sigma: Array) -> Array:
         from pdebench_c2b.solvers.impedance import solve_impedance
 
-        k, is_sine = np.divmod(np.arange(self.sources)[:, None, None], 2)
-        currents = np.cos(np.pi / 2 * ((k + 1) * wall_positions(self.resolution) - is_sine))
-        return arc_means(solve_impedance(sigma, currents), self.sensors)
+        return arc_means(solve_impedance(sigma, self.currents()), self.sensors)

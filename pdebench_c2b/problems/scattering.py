@@ -51,10 +51,14 @@ class Scattering(Problem):
     def target(self, latent: Array, mesh: int) -> Array:
         return self.strength * gaussian_bumps(latent, mesh)
 
+    def receivers(self) -> Array:
+        """The position of each detector: (sensors, 2)."""
+        bearings = self.sensor_grid().axes[1].points
+        return 0.5 + 0.5 * np.column_stack([np.cos(bearings), np.sin(bearings)])
+
     def forward(self, field: Array) -> Array:
         from pdebench_c2b.solvers.helmholtz import solve_helmholtz
 
-        headings, bearings, _ = (axis.points for axis in self.sensor_grid().axes)
-        receivers = 0.5 + 0.5 * np.column_stack([np.cos(bearings), np.sin(bearings)])
-        u = solve_helmholtz(self._checked(field), self.wavenumber, headings, receivers)
+        headings = self.sensor_grid().axes[0].points
+        u = solve_helmholtz(self._checked(field), self.wavenumber, headings, self.receivers())
         return np.stack([u.real, u.imag], axis=-1)

@@ -18,14 +18,16 @@ from pdebench_c2b.solvers.sweep import Sweeper
 class AcceleratedTransport:
     """Call `prepare` whenever the sweeper's σ has changed."""
 
-    VECTORS = Multigrid.VECTORS + 2
+    VECTORS = Multigrid.VECTORS + 1
 
     def __init__(self, sweeper: Sweeper) -> None:
         n = len(sweeper.sigma)
         self._sweeper, self._darkness = sweeper, lane_zeros(4, n)
-        faces = np.arange(n + 2.0)
-        self._diffusion = Multigrid(faces, faces)
-        self._load, self._correction = (lane_zeros(*self._diffusion.shape) for _ in range(2))
+        faces = np.linspace(0, 1, n + 2)
+        self._diffusion = Multigrid(faces, faces, margin=0.3)
+        self._load, self._correction = (
+            lane_zeros(*self._diffusion.shape, dtype=np.float32) for _ in range(2)
+        )
 
     def prepare(self) -> None:
         ordinates, diffusion = self._sweeper.ordinates, self._diffusion
@@ -97,10 +99,11 @@ def _gather_from_corners(
     scattering: Array, residual: Array, corners: Array, out: Array, product: Array
 ) -> None:
     sigma, r, f, z = lanes(scattering), lanes(residual), lanes(corners), lanes(out)
-    total = zero(r)
+    total = zero(sigma)
     for i in range(len(residual)):
         for j in range(len(residual)):
             smooth = 0.25 * ((f[i + 1, j + 1] + f[i + 2, j + 1]) + (f[i + 1, j + 2] + f[i + 2, j + 2]))
-            z[i, j] = r[i, j] / sigma[i, j] + smooth
-            total += r[i, j] * z[i, j]
+            value = r[i, j] / sigma[i, j] + smooth
+            z[i, j] = value
+            total += r[i, j] * value
     lanes(product)[()] = total

@@ -8,7 +8,7 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
 from pdebench_c2b.solvers.checks import field_batch, positive_number
 from pdebench_c2b.solvers.jit import kernel
-from pdebench_c2b.solvers.simd import lanes
+from pdebench_c2b.solvers.simd import LANES, lanes
 
 MAX_STEPS = 10**6
 
@@ -25,8 +25,9 @@ def solve_burgers(initial: ArrayLike, time: float, viscosity: float, *, length: 
     count, n = initial.shape
     time, h = positive_number("time", time), positive_number("length", length) / n
     diffusion = positive_number("viscosity", viscosity) / h / h
+    speed = _OVERSHOOT * np.abs(initial).max(axis=1)
     # The fourth-order first and second differences have spectral radii 1.373/h and 16/(3h²).
-    rate = np.hypot(1.373 * _OVERSHOOT * np.abs(initial).max(axis=1) / h, 16 / 3 * diffusion)
+    rate = np.hypot(1.373 * speed / h, 16 / 3 * diffusion)
     steps = np.maximum(np.ceil(time * rate / _STABLE), n // 8 + 1)
     if steps.max(initial=0) > MAX_STEPS:
         raise BenchError(
@@ -34,20 +35,19 @@ def solve_burgers(initial: ArrayLike, time: float, viscosity: float, *, length: 
             "lower the resolution, the time, the viscosity or the speed."
         )
     require_room(5 * n, initial.size)
-    u, work, lane_steps = lane_zeros(n), lane_zeros(3, n + 4), lane_zeros()
+    u, work = lane_zeros(n), lane_zeros(3, n + 4)
     final = np.empty(initial.shape)
     order = np.argsort(steps)  # lanes with like step counts wait least for each other
     for group in (order[places] for places in lane_groups(count)):
         pack(initial, group, u)
-        pack(steps, group, lane_steps)
-        taken = 0
+        lane_steps, taken = steps[group].take(range(LANES), mode="clip"), 0
         for stop in np.unique(lane_steps):  # a lane that has arrived takes steps of length zero
             dt = np.where(lane_steps >= stop, time / lane_steps, 0)
             _march(u, dt, int(stop) - taken, 1 / (36 * h), diffusion / 12, work)
             taken = int(stop)
-        final[group] = unpack(u, group)
-    # The scheme can only lose energy, so any gain means that the steps were unstable.
-    if not (np.linalg.norm(final, axis=1) <= (1 + 1e-6) * np.linalg.norm(initial, axis=1)).all():
+        unpack(u, group, final)
+    # The true solution never exceeds its first maximum.
+    if not (np.abs(final).max(axis=1) <= speed).all():
         raise ConvergenceError(
             "The fronts are too steep for the grid; raise the resolution or the viscosity."
         )

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
+from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, unpack, workspace
 from pdebench_c2b.solvers.checks import broadcast, field_batch
 from pdebench_c2b.solvers.jit import kernel
 from pdebench_c2b.solvers.krylov import ConjugateGradients
 from pdebench_c2b.solvers.multigrid import Multigrid
-from pdebench_c2b.solvers.simd import lanes
+from pdebench_c2b.solvers.simd import LANES, lanes, zero
 
 
 def solve_elliptic(
@@ -23,18 +23,54 @@ def solve_elliptic(
     kappa, leading = field_batch("kappa", kappa, 2, positive=True)
     source = broadcast("source", source, kappa.shape)
     count, nx, ny = kappa.shape
-    require_room((Multigrid.VECTORS + ConjugateGradients.VECTORS + 2) * (nx + 2) * (ny + 2), kappa.size)
-    system = Multigrid(np.linspace(0, 1, nx + 1), np.linspace(0, 1, ny + 1))
-    solver = ConjugateGradients(system.shape, tolerance, max_iterations)
-    resistivity = lane_zeros(*system.shape)
-    u = np.empty(kappa.shape)
-    for group in lane_groups(count):
-        pack(kappa, group, resistivity[1:-1, 1:-1])
-        conductances(resistivity, system.west, system.south)
-        system.coarsen()
-        pack(source, group, solver.residual[1:-1, 1:-1])
-        u[group] = unpack(solver.solve(system)[1:-1, 1:-1], group)
+    vectors = (_Diffusion.VECTORS + ConjugateGradients.VECTORS) * (nx + 2) * (ny + 2)
+    with workspace(_allocate, nx, ny, vectors=vectors, results=kappa.size) as (system, solver):
+        u = np.empty(kappa.shape)
+        for group in lane_groups(count):
+            system.prepare(kappa, group)
+            pack(source, group, solver.residual[1:-1, 1:-1])
+            unpack(solver.solve(system, tolerance, max_iterations)[1:-1, 1:-1], group, u)
     return u.reshape(*leading, nx, ny)
+
+
+class _Diffusion:
+    VECTORS = Multigrid.VECTORS + 3
+
+    def __init__(self, nx: int, ny: int) -> None:
+        self._cycle = Multigrid(np.linspace(0, 1, nx + 1), np.linspace(0, 1, ny + 1))
+        self._cells, self._west, self._south = (lane_zeros(*self._cycle.shape) for _ in range(3))
+
+    def prepare(self, kappa: Array, group: Array) -> None:
+        pack(kappa, group, self._cells[1:-1, 1:-1])
+        conductances(self._cells, self._west, self._south)
+        with np.errstate(over="ignore"):  # the solve reports it
+            self._cycle.west[...], self._cycle.south[...] = self._west, self._south
+        self._cycle.coarsen()
+
+    def apply(self, p: Array, out: Array) -> Array:
+        product = np.empty(LANES)
+        _net_outflow(self._west, self._south, p, out, product)
+        return product
+
+    def precondition(self, r: Array, out: Array) -> Array:
+        return self._cycle.precondition(r, out)
+
+
+def _allocate(nx: int, ny: int) -> tuple[_Diffusion, ConjugateGradients]:
+    return _Diffusion(nx, ny), ConjugateGradients((nx + 2, ny + 2))
+
+
+@kernel
+def _net_outflow(west: Array, south: Array, values: Array, out: Array, product: Array) -> None:
+    w, s, u, net = lanes(west), lanes(south), lanes(values), lanes(out)
+    total = zero(u)
+    for i in range(1, west.shape[0] - 1):
+        for j in range(1, west.shape[1] - 1):
+            here = u[i, j]
+            along_x = w[i, j] * (here - u[i - 1, j]) + w[i + 1, j] * (here - u[i + 1, j])
+            net[i, j] = along_x + s[i, j] * (here - u[i, j - 1]) + s[i, j + 1] * (here - u[i, j + 1])
+            total += here * net[i, j]
+    lanes(product)[()] = total
 
 
 @kernel

@@ -36,7 +36,7 @@ def solve_heat(
         pack(initial, group, u)
         pack(diffusivity, group, a)
         _march(u, a, scale, steps, work)
-        final[group] = unpack(u, group)
+        unpack(u, group, final)
     return finite_array("The solution", final).reshape(*leading, n)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pdebench_c2b.errors import BenchError, ConvergenceError
 from pdebench_c2b.grid import Array, Grid
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
+from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room
 from pdebench_c2b.solvers.checks import field_batch, finite_array, positive_number, square_side
 from pdebench_c2b.solvers.dissection import Dissection
 from pdebench_c2b.solvers.fronts import OFFSETS
@@ -43,11 +43,12 @@ def solve_helmholtz(
     pad = padding(n)
     side = n + 2 * pad
     Dissection.require_room((side, side), complex)
-    shape = (n, n) if points is None else (len(points := unit_square_points(points)),)
-    require_room(4 * n * n * len(angles), 2 * len(q) * len(angles) * math.prod(shape))
+    where = Grid.unit_square(n).points if points is None else unit_square_points(points)
+    shape = (n, n) if points is None else (len(where),)
+    require_room(4 * n * n * len(angles), 2 * len(q) * len(angles) * len(where))
 
     x = (np.arange(side) - pad + 0.5) / n
-    index, weights = lagrange_2d(x, x, Grid.unit_square(n).points if points is None else points, width=4)
+    index, weights = lagrange_2d(x, x, where, width=4)
     wanted, index = np.unique(index, return_inverse=True)
     square = np.s_[pad:-pad, pad:-pad]
     loaded = np.arange(side * side).reshape(side, side)[square].ravel()
@@ -71,7 +72,7 @@ def solve_helmholtz(
             raise ConvergenceError("The elimination met a resonance; change the resolution by one.")
         scale = 1 / numerov.reshape(side * side, 1, -1)[wanted]
         u = v * scale + incident_wanted * (background * scale - 1)
-        scattered[group] = unpack(combine(u, index, weights, axis=0), group).transpose(0, 2, 1)
+        scattered[group] = combine(u, index, weights, axis=0).T[: len(group)]
     return scattered.reshape(*leading, len(angles), *shape)
 
 

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from pdebench_c2b.errors import BenchError, ConvergenceError
 from pdebench_c2b.grid import Array
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
+from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room
 from pdebench_c2b.solvers.checks import field_batch, square_side, wall_values
 from pdebench_c2b.solvers.dissection import Dissection
 from pdebench_c2b.solvers.elliptic import conductances
@@ -43,9 +43,7 @@ def solve_impedance(sigma: ArrayLike, currents: ArrayLike) -> Array:
         conductances(resistivity, west, south)
         _insulate(west, south, system.stencil)
         half_cell = 0.5 / n / sigma[group].reshape(-1, 1, n * n)[:, :, walls]
-        voltages[group] = (
-            unpack(system.solve(), group).transpose(0, 2, 1)[:, :, behind] + half_cell * currents
-        )
+        voltages[group] = system.solve()[behind].T[: len(group)] + half_cell * currents
     if not np.isfinite(voltages).all():
         raise ConvergenceError("The solve overflowed; rescale sigma and the currents.")
     voltages -= voltages.mean(axis=2, keepdims=True)

@@ -20,51 +20,54 @@ class System(Protocol):
         """Write A p to `out` and return p · A p."""
 
     def precondition(self, r: Array, out: Array) -> Array:
-        """Write M r to `out` and return r · M r."""
+        """Write M r to `out` and return r · M r. Both arrays are float32: M need only be roughly right."""
 
 
 class ConjugateGradients:
     """Work space for solves of one shape. Fill `residual` with the right-hand side, then call `solve`."""
 
-    VECTORS = 4
+    VECTORS = 5
 
-    def __init__(self, shape: tuple[int, int], tolerance: float, max_iterations: int) -> None:
-        self.tolerance = positive_number("tolerance", tolerance)
-        if not 1e-15 <= self.tolerance < 1:
-            raise BenchError(f"tolerance must be at least 1e-15 and below 1, not {tolerance!r}.")
-        self.max_iterations = whole_number("max_iterations", max_iterations, 1, 10**6)
-        self.residual, self._x, self._p, self._work = (lane_zeros(*shape) for _ in range(self.VECTORS))
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.residual, self._x, self._p, self._image = (lane_zeros(*shape) for _ in range(4))
+        self._rounded, self._z = (lane_zeros(*shape, dtype=np.float32) for _ in range(2))
 
-    def solve(self, system: System) -> Array:
+    @np.errstate(all="ignore")  # a breakdown shows in the residual
+    def solve(self, system: System, tolerance: float, max_iterations: int) -> Array:
         """Iterate until each lane's residual has shrunk by `tolerance`. The next solve reuses the result."""
-        x, r, p, work = self._x, self.residual, self._p, self._work
+        if not 1e-15 <= positive_number("tolerance", tolerance) < 1:
+            raise BenchError(f"tolerance must be at least 1e-15 and below 1, not {tolerance!r}.")
+        whole_number("max_iterations", max_iterations, 1, 10**6)
+        x, r, p, image, rounded, z = self._x, self.residual, self._p, self._image, self._rounded, self._z
         x.fill(0)
         p.fill(0)
-        alpha, rho, squares = np.zeros(LANES), np.ones(LANES), np.zeros(LANES)
-        _descend(r, p, alpha, squares)
-        first = squares.copy()
-        for iteration in range(self.max_iterations + 1):
+        alpha, rho, first, squares = np.zeros(LANES), np.ones(LANES), np.zeros(LANES), np.zeros(LANES)
+        _descend(r, p, alpha, first, rounded, alpha)
+        if not np.isfinite(first).all() or r[..., first < 1e-200].any():
+            raise BenchError("The right-hand side is too large or too small to square; rescale it.")
+        scale = 1 / np.sqrt(np.where(first > 0, first, 1))  # brings the residual into the range of float32
+        _descend(r, p, alpha, squares, rounded, scale)
+        for iteration in range(max_iterations + 1):
             if not np.isfinite(squares).all():
-                raise ConvergenceError("The solve overflowed; rescale the coefficient and the source.")
+                raise ConvergenceError("The solve broke down; bring the coefficient closer to 1.")
             # A lane that has converged takes steps of length zero, so its companions cannot change it.
-            active = squares > self.tolerance**2 * first
+            active = squares > tolerance**2 * first
             if not active.any():
-                _turn(x, p, p, alpha, alpha)
+                _turn(x, p, z, alpha, alpha)
                 return x
-            if iteration < self.max_iterations:
-                previous, rho = rho, system.precondition(r, work)
-                _turn(x, p, work, alpha, _ratio(rho, previous, active))
-                alpha = _ratio(rho, system.apply(p, work), active)
-                _descend(r, work, alpha, squares)
+            if iteration < max_iterations:
+                previous, rho = rho, system.precondition(rounded, z)
+                _turn(x, p, z, alpha, _ratio(rho, previous, active))
+                alpha = _ratio(rho, scale * system.apply(p, image), active)
+                _descend(r, image, alpha, squares, rounded, scale)
         raise ConvergenceError(
             f"The relative residual is still {np.sqrt(_ratio(squares, first, active).max()):.1e} after "
-            f"{self.max_iterations} iterations; raise max_iterations or tolerance, or lower the contrast."
+            f"{max_iterations} iterations; raise max_iterations or tolerance, or lower the contrast."
         )
 
 
 def _ratio(numerator: Array, denominator: Array, active: Array) -> Array:
-    with np.errstate(all="ignore"):  # a breakdown shows in the residual
-        return np.where(active, numerator / denominator, 0.0)
+    return np.divide(numerator, denominator, out=np.zeros(LANES), where=active)
 
 
 @kernel
@@ -79,12 +82,14 @@ def _turn(solution: Array, direction: Array, preconditioned: Array, alpha: Array
 
 
 @kernel
-def _descend(residual: Array, image: Array, alpha: Array, squares: Array) -> None:
-    r, q, step = lanes(residual), lanes(image), lanes(alpha)[()]
-    total = zero(r)
+def _descend(
+    residual: Array, image: Array, alpha: Array, squares: Array, rounded: Array, scale: Array
+) -> None:
+    r, q, single = lanes(residual), lanes(image), lanes(rounded)
+    step, factor, total = lanes(alpha)[()], lanes(scale)[()], zero(r)
     for i in range(residual.shape[0]):
         for j in range(residual.shape[1]):
             value = r[i, j] - step * q[i, j]
-            r[i, j] = value
+            r[i, j], single[i, j] = value, factor * value
             total += value * value
     lanes(squares)[()] = total

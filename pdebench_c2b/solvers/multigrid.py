@@ -1,4 +1,4 @@
-"""A five-point diffusion operator on any rectangle of cells, with a multigrid V-cycle as its inverse.
+"""A multigrid V-cycle in float32: a rough inverse of five-point diffusion on any rectangle of cells.
 
 Arrays have a border of one cell, in which the unknown is zero. `west[i, j]` is the conductance between
 cells (i − 1, j) and (i, j), and `south[i, j]` that between (i, j − 1) and (i, j). Coarse cells join 2 × 2
@@ -18,45 +18,51 @@ _STAGES = 4  # red, black, red, black on the way down; the reverse on the way up
 
 
 class Multigrid:
-    """Fill `west` and `south`, call `coarsen`, and hand this to conjugate gradients."""
+    """Fill `west` and `south`, and call `coarsen` before `precondition`.
 
-    VECTORS = 4
+    `margin` says roughly how far beyond the walls the unknown would reach zero. It guides the coarse levels.
+    """
+
+    VECTORS = 2
     """Work space for each cell, all levels together."""
 
-    def __init__(self, x_faces: Array, y_faces: Array) -> None:
+    def __init__(self, x_faces: Array, y_faces: Array, margin: float = 0.0) -> None:
         self.shape = (len(x_faces) + 1, len(y_faces) + 1)
-        self.west, self.south = lane_zeros(*self.shape), lane_zeros(*self.shape)
-        self._coarse = None
+        self.west, self.south = (lane_zeros(*self.shape, dtype=np.float32) for _ in range(2))
+        self._coarse, self._product = None, np.zeros(LANES)
         if self.shape != (3, 3):
-            (x_faces, self._x_scale), (y_faces, self._y_scale) = _halve(x_faces), _halve(y_faces)
-            self._coarse = Multigrid(x_faces, y_faces)
+            (x_faces, self._x_scale), (y_faces, self._y_scale) = (
+                _halve(x_faces, margin),
+                _halve(y_faces, margin),
+            )
+            self._coarse = Multigrid(x_faces, y_faces, margin)
         shape = self._coarse.shape if self._coarse else self.shape
-        self._coarse_r, self._coarse_z = lane_zeros(*shape), lane_zeros(*shape)
+        self._coarse_r, self._coarse_z = (lane_zeros(*shape, dtype=np.float32) for _ in range(2))
 
     def coarsen(self) -> None:
         if coarse := self._coarse:
             _join_faces(self.west, self.south, self._x_scale, self._y_scale, coarse.west, coarse.south)
             coarse.coarsen()
 
-    def apply(self, p: Array, out: Array) -> Array:
-        product = np.empty(LANES)
-        _apply(self.west, self.south, p, out, product)
-        return product
-
     def precondition(self, r: Array, out: Array) -> Array:
-        product = np.empty(LANES)
+        """Write one cycle's answer to `out`, and return its product with `r`."""
+        self._cycle(r, out)
+        return self._product.copy()
+
+    def _cycle(self, r: Array, out: Array) -> None:
         _smooth_and_restrict(self.west, self.south, r, out, self._coarse_r)
         if self._coarse:
-            self._coarse.precondition(self._coarse_r, self._coarse_z)
-        _correct_and_smooth(self.west, self.south, r, out, self._coarse_z, product)
-        return product
+            self._coarse._cycle(self._coarse_r, self._coarse_z)
+        _correct_and_smooth(self.west, self.south, r, out, self._coarse_z, self._product)
 
 
-def _halve(faces: Array) -> tuple[Array, Array]:
+def _halve(faces: Array, margin: float) -> tuple[Array, Array]:
     """Every other face, and how much of its conductance is left once the centres have moved apart."""
 
     def gaps(edges: Array) -> Array:
-        return np.diff(np.concatenate([edges[:1], (edges[1:] + edges[:-1]) / 2, edges[-1:]]))
+        return np.diff(
+            np.concatenate([edges[:1] - margin, (edges[1:] + edges[:-1]) / 2, edges[-1:] + margin])
+        )
 
     kept = np.append(np.arange(0, len(faces) - 1, 2), len(faces) - 1)
     return faces[kept], gaps(faces)[kept] / gaps(faces[kept])
@@ -98,17 +104,6 @@ def _relax(w: Any, s: Any, r: Any, z: Any, i: int, colour: int, ny: int) -> None
 
 
 @kernel
-def _apply(west: Array, south: Array, values: Array, out: Array, product: Array) -> None:
-    w, s, p, q = lanes(west), lanes(south), lanes(values), lanes(out)
-    total = zero(p)
-    for i in range(1, west.shape[0] - 1):
-        for j in range(1, west.shape[1] - 1):
-            q[i, j] = _diagonal(w, s, i, j) * p[i, j] - _neighbours(w, s, p, i, j)
-            total += p[i, j] * q[i, j]
-    lanes(product)[()] = total
-
-
-@kernel
 def _smooth_and_restrict(west: Array, south: Array, residual: Array, out: Array, coarse: Array) -> None:
     """Each stage follows one row behind the last, so that all of them share one pass over memory."""
     w, s, r, z, coarse_r = lanes(west), lanes(south), lanes(residual), lanes(out), lanes(coarse)
@@ -133,7 +128,7 @@ def _correct_and_smooth(
 ) -> None:
     w, s, r, z, coarse_z = lanes(west), lanes(south), lanes(residual), lanes(out), lanes(coarse)
     nx, ny = west.shape[0] - 2, west.shape[1] - 2
-    total = zero(r)
+    total = zero(lanes(product))
     for front in range(1, nx + _STAGES + 1):
         if front <= nx:
             for j in range(2 - (front & 1), ny + 1, 2):  # black cells are about to be overwritten
@@ -142,6 +137,8 @@ def _correct_and_smooth(
             _relax(w, s, r, z, front - stage, stage, ny)
         i = front - _STAGES
         if i >= 1:
+            row = zero(r)
             for j in range(1, ny + 1):
-                total += r[i, j] * z[i, j]
+                row += r[i, j] * z[i, j]
+            total += row
     lanes(product)[()] = total

@@ -31,11 +31,11 @@ def lagrange_2d(x: Array, y: Array, points: Array, width: int) -> tuple[Array, A
 
 def combine(values: Array, index: Array, weights: Array, axis: int = -1) -> Array:
     """Replace `axis` by the sums Σₖ weights[p, k] · values[index[p, k]]."""
-    values = np.moveaxis(values, axis, -1)
-    total = np.zeros((*values.shape[:-1], len(index)), values.dtype)
-    for nodes, weight in zip(index.T, weights.T, strict=True):
-        total += values[..., nodes] * weight
-    return np.moveaxis(total, -1, axis)
+    weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 1 - axis % values.ndim))
+    total = values.take(index[:, 0], axis) * weights[:, 0]
+    for k in range(1, index.shape[1]):
+        total += values.take(index[:, k], axis) * weights[:, k]
+    return total
 
 
 def unit_square_points(points: ArrayLike) -> Array:

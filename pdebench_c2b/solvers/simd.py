@@ -20,15 +20,16 @@ _FUSE = ("contract",)  # a × b + c may become one instruction; sums are never r
 
 
 class Vector(types.Type):
-    """`LANES` real numbers, or complex ones with their parts interleaved as in NumPy."""
+    """`LANES` numbers of one type. Complex ones have their parts interleaved, as in NumPy."""
 
-    def __init__(self, scalar: types.Number) -> None:
-        self.is_complex = isinstance(scalar, types.Complex)
+    def __init__(self, scalar: types.Type) -> None:
+        self.is_complex, self.is_single = scalar == types.complex128, scalar == types.float32
         super().__init__(f"Vector({scalar})")
 
     @property
     def llvm(self) -> ir.VectorType:
-        return ir.VectorType(ir.DoubleType(), 2 * LANES if self.is_complex else LANES)
+        part = ir.FloatType() if self.is_single else ir.DoubleType()
+        return ir.VectorType(part, 2 * LANES if self.is_complex else LANES)
 
 
 class VectorArray(types.Type):
@@ -52,7 +53,7 @@ class _VectorArrayModel(models.StructModel):
 
 @intrinsic
 def _lanes(typing: Any, array: Any) -> Any:
-    if array.layout != "C" or array.dtype not in (types.float64, types.complex128):
+    if array.layout != "C" or array.dtype not in (types.float32, types.float64, types.complex128):
         return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -79,8 +80,8 @@ zero: Any = _zero
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind, index_kind = signature.args[:2]
     view = cgutils.create_struct_proxy(kind)(context, builder, value=args[0])
-    if isinstance(index_kind, types.BaseTuple):
-        typed = list(zip(cgutils.unpack_tuple(builder, args[1]), index_kind, strict=True))
+    if isinstance(index_kind, types.Tuple | types.UniTuple):
+        typed = list(zip(cgutils.unpack_tuple(builder, args[1]), index_kind.types, strict=True))
     else:
         typed = [(args[1], index_kind)]
     index = [context.cast(builder, value, given, types.intp) for value, given in typed]
@@ -90,6 +91,14 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         context, builder, view.data, shape, None, "C", index, boundscheck=context.enable_boundscheck
     )
     return builder.bitcast(first, Vector(kind.scalar).llvm.as_pointer())
+
+
+def _promoted(a: Any, b: Any) -> Vector | None:
+    """As in NumPy: a scalar takes the vector's type, and single with double gives double."""
+    kinds = {kind for kind in (a, b) if not isinstance(kind, types.Float | types.Integer)}
+    if kinds == {Vector(types.float32), Vector(types.float64)}:
+        return Vector(types.float64)
+    return kind if len(kinds) == 1 and isinstance(kind := kinds.pop(), Vector) else None
 
 
 def _item(view: Any, index: Any) -> Vector | None:
@@ -104,19 +113,22 @@ def _type_load(typing: Any) -> Any:
 
 @type_callable(operator.setitem)
 def _type_store(typing: Any) -> Any:
-    return lambda view, index, value: types.none if _item(view, index) == value else None
+    return lambda view, index, value: (
+        types.none if _item(view, index) and _promoted(Vector(view.scalar), value) else None
+    )
 
 
 @lower_builtin(operator.getitem, VectorArray, types.Integer)
 @lower_builtin(operator.getitem, VectorArray, types.BaseTuple)
 def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.load(_address(context, builder, signature, args), align=8)
+    return builder.load(_address(context, builder, signature, args), align=4)
 
 
 @lower_builtin(operator.setitem, VectorArray, types.Integer, Vector)
 @lower_builtin(operator.setitem, VectorArray, types.BaseTuple, Vector)
 def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    builder.store(args[2], _address(context, builder, signature, args), align=8)
+    value = _convert(context, builder, args[2], signature.args[2], Vector(signature.args[0].scalar))
+    builder.store(value, _address(context, builder, signature, args), align=4)
     return context.get_dummy_value()
 
 
@@ -124,11 +136,13 @@ def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
 
 
-def _widen(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
-    """Put a real scalar into every lane."""
+def _convert(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    """Change a real vector's precision, or put a real scalar into every lane."""
     if given == vector:
         return value
-    real = context.cast(builder, value, given, types.float64)
+    if isinstance(given, Vector):
+        return (builder.fptrunc if vector.is_single else builder.fpext)(value, vector.llvm)
+    real = context.cast(builder, value, given, types.float32 if vector.is_single else types.float64)
     first = builder.insert_element(ir.Constant(vector.llvm, None), real, ir.IntType(32)(0))
     return _shuffle(builder, first, [0, 1] * LANES if vector.is_complex else [0] * LANES)
 
@@ -149,18 +163,14 @@ def _complex(builder: Any, instruction: str, a: Any, b: Any) -> Any:
 
 
 def _define(operation: Any, instruction: str) -> None:
-    def result(a: Any, b: Any) -> Vector | None:
-        vectors = {kind for kind in (a, b) if not isinstance(kind, types.Float | types.Integer)}
-        return vector if len(vectors) == 1 and isinstance(vector := vectors.pop(), Vector) else None
-
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = signature.return_type
-        a, b = (_widen(context, builder, args[k], signature.args[k], vector) for k in range(2))
+        a, b = (_convert(context, builder, args[k], signature.args[k], vector) for k in range(2))
         if vector.is_complex and instruction in ("fmul", "fdiv"):
             return _complex(builder, instruction, a, b)
         return getattr(builder, instruction)(a, b, flags=_FUSE)
 
-    type_callable(operation)(lambda typing: result)
+    type_callable(operation)(lambda typing: _promoted)
     for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
         lower_builtin(operation, *operands)(build)
 

@@ -10,18 +10,18 @@ LEFT, RIGHT, BOTTOM, TOP = range(4)
 
 
 class Sweeper:
-    """Sweeps on n × n cells. Fill `sigma` first; each call updates `outflow` and `faces`."""
+    """Sweeps on n × n cells. Set `ordinates` and `sigma` first; calls update `outflow` and `faces`."""
 
-    def __init__(self, n: int, ordinates: Ordinates, watch: int | None) -> None:
-        self.ordinates = ordinates
+    ordinates: Ordinates
+
+    def __init__(self, n: int, directions: int, watched: bool) -> None:
         self.sigma, self.outflow = lane_zeros(n, n), lane_zeros(4, n)
-        self.faces = lane_zeros(0 if watch is None else 4, n + 1, n)
-        self._front = lane_zeros(n + 1, len(ordinates))
+        self.faces = lane_zeros(4 if watched else 0, n + 1, n)
+        self._front = lane_zeros(n + 1, directions)
 
     def __call__(self, phi: Array, inflow: Array, mean: Array, watch: int | None = None) -> None:
         """Write ⟨I⟩ to `mean`, for scattering from the mean intensity `phi` and the given `inflow`."""
         x, y, weights = self.ordinates.x, self.ordinates.y, self.ordinates.weights
-        mean.fill(0)
         self.outflow.fill(0)
         watched = -1 if watch is None else watch
         _sweep(self.sigma, phi, inflow, x, y, weights, watched, self._front, mean, self.outflow, self.faces)
@@ -62,10 +62,10 @@ def _sweep(
                 emitted, total = half_depth * phi[i, j], zero(mean)
                 for d in range(count):
                     across, along, mu, eta = front[j, d], front[n, d], x[d], y[d]
-                    centre = (emitted + mu * across + eta * along) * (1.0 / (half_depth + (mu + eta)))
-                    front[j, d], front[n, d] = 2.0 * centre - across, 2.0 * centre - along
-                    total += weights[d] * centre
-                mean[i, j] += total
+                    twice = (emitted + mu * across + eta * along) * (2.0 / (half_depth + (mu + eta)))
+                    front[j, d], front[n, d] = twice - across, twice - along
+                    total += weights[d] * twice
+                mean[i, j] = 0.5 * total + (mean[i, j] if quadrant else zero(mean))
             for d in range(count):
                 outflow[TOP - downward, i] += weights[d] * y[d] * front[n, d]
             if watch >= 0:

@@ -9,10 +9,11 @@ from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import whole_number
 from pdebench_c2b.solvers.acceleration import AcceleratedTransport
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
+from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, unpack, workspace
 from pdebench_c2b.solvers.checks import field_batch, square_side, wall_values
 from pdebench_c2b.solvers.krylov import ConjugateGradients
 from pdebench_c2b.solvers.ordinates import Ordinates
+from pdebench_c2b.solvers.simd import LANES
 from pdebench_c2b.solvers.sweep import Sweeper
 
 __all__ = ["Ordinates", "Radiation", "solve_transport"]
@@ -54,22 +55,31 @@ def solve_transport(
         raise BenchError(f"ordinates must be such as Ordinates.circle(28), not {ordinates!r}.")
     if watch is not None:
         watch = whole_number("watch", watch, 0, len(ordinates) - 1)
-    count, kept = len(sigma) * len(inflow), 1 if watch is None else 5
-    vectors = AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + kept + 3
-    require_room(vectors * (n + 3) ** 2 + (n + 1) * len(ordinates), count * kept * (n + 4) * n)
+    count, watched = len(sigma) * len(inflow), 0 if watch is None else 4
+    vectors = (AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + watched) * (n + 3) ** 2
+    vectors, results = vectors + (n + 1) * len(ordinates), count * (1 + watched) * (n + 4) * n
+    with workspace(_allocate, n, len(ordinates), bool(watched), vectors=vectors, results=results) as space:
+        sweeper, system, solver, (lit, unscattered, swept) = space
+        sweeper.ordinates = ordinates
+        mean, outflow, faces = (np.empty((count, rows, n)) for rows in (n, 4, watched * (n + 1)))
+        for group in lane_groups(count):
+            pack(sigma, group // len(inflow), sweeper.sigma)
+            pack(inflow, group % len(inflow), lit)
+            system.prepare()
+            sweeper(unscattered, lit, swept)
+            np.multiply(sweeper.sigma, swept, out=solver.residual)
+            sweeper(solver.solve(system, tolerance, max_iterations), lit, swept, watch)
+            unpack(swept, group, mean)
+            unpack(sweeper.outflow, group, outflow)
+            unpack(sweeper.faces.reshape(-1, n, LANES), group, faces)
+    axes = (*leading, *sources)
+    return Radiation(
+        mean.reshape(*axes, n, n), outflow.reshape(*axes, 4, n), faces.reshape(*axes, watched, n + 1, n)
+    )
 
-    sweeper, solver = Sweeper(n, ordinates, watch), ConjugateGradients((n, n), tolerance, max_iterations)
-    system = AcceleratedTransport(sweeper)
-    lit, unscattered, mean = lane_zeros(4, n), lane_zeros(n, n), lane_zeros(n, n)
-    fields = (mean, sweeper.outflow, sweeper.faces)
-    results = [np.empty((count, *field.shape[:-1])) for field in fields]
-    for group in lane_groups(count):
-        pack(sigma, group // len(inflow), sweeper.sigma)
-        pack(inflow, group % len(inflow), lit)
-        system.prepare()
-        sweeper(unscattered, lit, mean)
-        np.multiply(sweeper.sigma, mean, out=solver.residual)
-        sweeper(solver.solve(system), lit, mean, watch)
-        for result, field in zip(results, fields, strict=True):
-            result[group] = unpack(field, group)
-    return Radiation(*(result.reshape(*leading, *sources, *result.shape[1:]) for result in results))
+
+def _allocate(
+    n: int, directions: int, watched: bool
+) -> tuple[Sweeper, AcceleratedTransport, ConjugateGradients, list[Array]]:
+    sweeper, fields = Sweeper(n, directions, watched), [lane_zeros(rows, n) for rows in (4, n, n)]
+    return sweeper, AcceleratedTransport(sweeper), ConjugateGradients((n, n)), fields

@@ -1,0 +1,162 @@
+"""What the studies share: timing on one thread, errors against finer grids, and Markdown tables."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import pdebench_c2b
+from pdebench_c2b.grid import Array
+from pdebench_c2b.problems import Problem
+from pdebench_c2b.settings import changed_settings
+
+clock = time.perf_counter
+REPEATS = 3
+TOLERANCE = 1e-8
+"""The relative residual at which our iterative solvers stop, and so the peers too."""
+
+
+class Peer(NamedTuple):
+    """Another route from a batch of fields to the same result. Its set-up for the grid is not timed."""
+
+    name: str
+    solve: Callable[[Array], Array]
+    samples: int = 2
+    agreement: float = 1e-6
+
+
+def run(*studies: Callable[[], None]) -> None:
+    with threadpool_limits(1):
+        for study in studies:
+            study()
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, ["---"] * len(header), *rows]
+    print(
+        f"### {title}\n",
+        *("| " + " | ".join(map(str, line)) + " |" for line in lines),
+        "",
+        sep="\n",
+        flush=True,
+    )
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+
+
+def label(problem: Problem) -> str:
+    return " ".join([problem.name, *(f"{key}={value}" for key, value in changed_settings(problem).items())])
+
+
+def latents(problem: Problem, count: int) -> Array:
+    rng = np.random.default_rng(1)
+    return np.array([problem.draw(rng) for _ in range(count)])
+
+
+def distances(values: Array, reference: Array) -> Array:
+    """Each sample's relative L2 distance."""
+    difference, reference = (values - reference).reshape(len(values), -1), reference.reshape(len(values), -1)
+    return np.linalg.norm(difference, axis=1) / np.linalg.norm(reference, axis=1)
+
+
+def convergence(problem: Problem, ladder: Sequence[Mapping[str, Any]], samples: int = 16) -> None:
+    """Errors of the observation along `ladder`, whose last rung is the reference."""
+    latent = latents(problem, samples)
+    *rungs, finest = (dataclasses.replace(problem, **settings) for settings in ladder)
+    reference = finest.observe(latent)
+    errors = [distances(rung.observe(latent), reference) for rung in rungs]
+    rows = []
+    for k, (rung, error) in enumerate(zip(rungs, errors, strict=True)):
+        refinement = np.log(rung.resolution / rungs[k - 1].resolution)
+        order = f"{np.log(errors[k - 1].mean() / error.mean()) / refinement:.2f}" if refinement > 0 else ""
+        name = label(rung) + (" (default)" if not changed_settings(rung) else "")
+        rows.append([name, f"{figure(100 * error.mean())}%", f"{figure(100 * error.max())}%", order])
+    title = f"Convergence of {samples} observations to those of {label(finest)}"
+    table(title, ["Settings", "Mean error", "Largest error", "Order"], rows)
+
+
+def seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
+    """The best of several runs."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return min(times)
+
+
+def added_cost(problem: Problem, samples: int) -> float:
+    """Seconds for each further sample of `generate`: drawing, solving, the target and writing."""
+
+    def generate(train: int) -> None:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+            settings = changed_settings(problem)
+            pdebench_c2b.generate(
+                problem.name, train=train, test=8, settings=settings, data_dir=folder, workers=1
+            )
+
+    generate(8)
+    return (seconds(lambda: generate(8 + samples)) - seconds(lambda: generate(8))) / samples
+
+
+@numba.njit
+def _five_points(u: Array, out: Array, passes: int) -> None:
+    for _ in range(passes):
+        for i in range(1, len(u) - 1):
+            for j in range(1, len(u) - 1):
+                out[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+        u, out = out, u
+
+
+@functools.cache
+def stencil_pass(points: int) -> float:
+    """Seconds for one compiled five-point pass, with constant coefficients, over so many points."""
+    u, out = np.ones((2, *[round(points**0.5) + 2] * 2))
+    passes = 10**7 // points + 1
+    return seconds(lambda: _five_points(u, out, passes)) / passes
+
+
+def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: Iterable[Peer]) -> None:
+    """Time `generate` and our bare solver beside `peers`, which must reproduce the result of `ours`."""
+    total = added_cost(problem, samples)
+    fields = problem.target(latents(problem, min(samples, 128)), problem.resolution)
+    expected = ours(fields)
+    alone = seconds(lambda: ours(fields)) / len(fields)
+    rows = [["`generate`, end to end", figure(1e3 * total), "", "", ""]]
+    rows.append(["Our solver alone", figure(1e3 * alone), "", "", ""])
+    for peer in peers:
+        batch = fields[: peer.samples]
+        gap = distances(peer.solve(batch), expected[: len(batch)]).max()
+        assert gap < peer.agreement, f"{peer.name} differs from our solver by {gap:.1e}"
+        theirs = seconds(functools.partial(peer.solve, batch)) / len(batch)
+        rows.append([peer.name, *map(figure, (1e3 * theirs, theirs / total, theirs / alone)), f"{gap:.0e}"])
+    header = ["Route", "ms a sample", "÷ `generate`", "÷ our solver", "Differs by"]
+    table(f"Speed of {label(problem)}", header, rows)
+    one_pass = stencil_pass(fields[0].size)
+    print(f"A solve costs {alone / one_pass:,.0f} five-point passes of {figure(1e6 * one_pass)} µs.\n")
+
+
+def wide(title: str, cases: Iterable[Problem], samples: int = 16) -> None:
+    """The cost of `observe` away from the defaults, in a batch and for a single sample."""
+    rows = []
+    for problem in cases:
+        latent, points = latents(problem, samples), problem.mesh_grid(problem.resolution).size
+        single = seconds(functools.partial(problem.observe, latent[:1]), 2)
+        each = seconds(functools.partial(problem.observe, latent), 2) / samples
+        rows.append([label(problem), *map(figure, (1e3 * each, 1e9 * each / points, 1e3 * single))])
+    table(title, ["Settings", "ms a sample", "ns a grid point", "ms for one alone"], rows)
+
+
+def one_by_one(solve: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda fields: np.array([solve(field) for field in fields])

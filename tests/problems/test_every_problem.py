@@ -1,0 +1,147 @@
+import dataclasses
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from pdebench_c2b import limits
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.problems.burgers import Burgers
+from pdebench_c2b.problems.darcy import Darcy
+from pdebench_c2b.problems.eit import Eit
+from pdebench_c2b.problems.elliptic import Elliptic
+from pdebench_c2b.problems.heat import Heat
+from pdebench_c2b.problems.optical import Optical
+from pdebench_c2b.problems.rte import Rte
+from pdebench_c2b.problems.scattering import Scattering
+from pdebench_c2b.settings import settings_of
+
+# Settings that stand for the converged solution, and how far the defaults may lie from it.
+CONVERGED = {
+    Rte: ({"resolution": 240, "directions": 84}, 0.004),
+    Elliptic: ({"resolution": 320}, 0.0004),
+    Heat: ({"resolution": 2017, "steps": 96}, 0.0004),
+    Darcy: ({"resolution": 256}, 0.004),
+    Eit: ({"resolution": 256}, 0.004),
+    Optical: ({"resolution": 120, "directions": 160}, 0.004),
+    Scattering: ({"resolution": 128}, 0.004),
+    Burgers: ({"resolution": 576}, 0.004),
+}
+every_problem = pytest.mark.parametrize("kind", CONVERGED, ids=lambda kind: kind.name)
+
+
+def draws(problem, count):
+    return np.array([problem.draw(np.random.default_rng([1, index])) for index in range(count)])
+
+
+def distances(values, reference):
+    difference, reference = (values - reference).reshape(len(values), -1), reference.reshape(len(values), -1)
+    return np.linalg.norm(difference, axis=1) / np.linalg.norm(reference, axis=1)
+
+
+@every_problem
+def test_default_discretization_error(kind):
+    settings, bound = CONVERGED[kind]
+    latent = draws(kind(), 4)
+    assert distances(kind().observe(latent), kind(**settings).observe(latent)).max() < bound
+
+
+@every_problem
+@pytest.mark.parametrize(("resolution", "bound"), [(16, 0.9), (37, 0.25), (97, 0.01)])
+def test_any_resolution_approximates_the_default(kind, resolution, bound):
+    problem, latent = kind(resolution=resolution), draws(kind(), 2)
+    observation = problem.forward(problem.target(latent, resolution))
+    assert observation.shape == (2, *problem.sensor_grid().shape)
+    assert distances(observation, kind().observe(latent)).max() < bound
+
+
+@every_problem
+def test_a_sample_ignores_its_batch(kind):
+    problem = kind(resolution=21)
+    latent = draws(problem, 19)
+    for evaluate in (problem.observe, lambda z: problem.target(z, 33), lambda z: problem.target(z, 128)):
+        together = evaluate(latent)
+        for part in (np.s_[:1], np.s_[18:], np.s_[3:14], np.s_[::-2]):
+            np.testing.assert_array_equal(evaluate(latent[part]), together[part])
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [(kind, key) for kind in CONVERGED for key in settings_of(kind())],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_every_setting_changes_the_observation(kind, key):
+    problem = kind(resolution=24)
+    value = getattr(problem, key)
+    other = "two-phase" if key == "field" else value + 8 if isinstance(value, int) else 1.2 * value
+    changed = dataclasses.replace(problem, **{key: other})
+    before, after = (each.observe(draws(each, 2)) for each in (problem, changed))
+    assert before.shape != after.shape or distances(after, before).max() > 1e-6
+
+
+@every_problem
+def test_grids_names_and_targets_fit_together(kind):
+    problem = kind()
+    latent, sensors = draws(problem, 300), problem.sensor_grid()
+    assert latent.shape[1] == len(set(problem.latent_names))
+    for mesh in (kind.smallest_mesh, kind.default_mesh):
+        grid, target = problem.mesh_grid(mesh), problem.target(latent, mesh)
+        assert target.shape == (300, *grid.shape)
+        assert np.abs(target).reshape(300, -1).max(axis=1).min() > 1e-4
+        assert not set(grid.names) & set(sensors.names)
+        assert min(grid.weights.min(), sensors.weights.min()) > 0
+
+
+@every_problem
+def test_forward_refuses_another_grid(kind):
+    with pytest.raises(BenchError, match="takes fields of shape"):
+        kind().forward(kind().target(draws(kind(), 1), 17))
+
+
+def test_memory_does_not_grow_with_the_batch():
+    def peak(count):
+        latent = draws(Elliptic(), count)
+        tracemalloc.start()
+        try:
+            Elliptic().observe(latent)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert 1.5 * peak(160) > peak(800)
+
+
+def test_a_huge_resolution_is_refused_before_the_target_is_built(monkeypatch):
+    monkeypatch.setattr(limits, "free_memory", lambda: 10**9)
+    monkeypatch.delattr(Darcy, "target")
+    with pytest.raises(BenchError, match="resolution 4096"):
+        Darcy(resolution=4096).observe(draws(Darcy(), 1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        (Rte, {"directions": 16}, "odd multiple of 4"),
+        (Optical, {"directions": 30}, "multiple of 4"),
+        (Elliptic, {"offset": 2}, "offset"),
+        (Darcy, {"field": "two-phase", "amplitude": 2}, "no effect"),
+        (Eit, {"resolution": 8, "sources": 64}, "cannot carry"),
+    ],
+)
+def test_unusable_settings_are_refused(kind, settings, message):
+    with pytest.raises(BenchError, match=message):
+        kind(**settings)
+
+
+def test_priors_grids_and_targets_need_neither_numba_nor_scipy():
+    script = f"""
+import importlib, sys, numpy as np
+for module, name in {[(kind.__module__, kind.__name__) for kind in CONVERGED]}:
+    problem = getattr(importlib.import_module(module), name)()
+    problem.sensor_grid(), problem.mesh_grid(9)
+    problem.target(problem.draw(np.random.default_rng(0))[None], 9)
+assert not {{"numba", "scipy"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
