@@ -41,7 +41,7 @@ def draw_field(
         row, column = divmod(place, 2)
         panel = ax.inset_axes((column / 2 + 0.02, 1 - (row + 1) / rows, 0.46, 1 / rows - 0.09))
         mappable = _draw(panel, axes, slices[index], style, area=_DOTS_PER_PANEL / 5)
-        panel.set(xticks=[], yticks=[], xlabel="", ylabel="")
+        panel.set(xticks=[], yticks=[], xlabel="", ylabel="", box_aspect=1)
         at = np.unravel_index(index, [len(axis) for axis in others])
         title = ", ".join(
             _position(axis, int(i)) for axis, i in zip(others, at, strict=True) if len(axis) > 1
@@ -80,18 +80,17 @@ def _draw(
         mappable = ax.pcolormesh(
             first.points[x], axes[1].points[y], values[np.ix_(x, y)].T, rasterized=True, **style
         )
-        ax.set_box_aspect(1)
     elif first.scattered and first.points.shape[1] > 1:
         # Markers, as a triangulation would paint over holes. Points in space are seen from above.
         size = float(np.clip(area / len(first), 1, 40))
         x, y = first.points.T[:2]
         mappable = ax.scatter(x, y, s=size, c=values, linewidths=0, rasterized=True, **style)
         names = ["x", "y"]
-        ax.set_box_aspect(1)
     else:
         order, margin = np.argsort(first.points.ravel()), 0.05 * (style["vmax"] - style["vmin"])
         ax.plot(first.points.ravel()[order], values[order], marker="." if len(first) <= 32 else None)
         ax.set_ylim(style["vmin"] - margin, style["vmax"] + margin)
+    ax.locator_params(nbins=4)
     for side, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
         side.set_label_text(printable(name), parse_math=False)
     return mappable

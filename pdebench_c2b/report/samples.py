@@ -13,7 +13,7 @@ from pdebench_c2b.limits import require_memory, whole_number
 from pdebench_c2b.report.fields import draw_field
 
 MAX_PLOTTED = 16
-_PANEL_INCHES = 2.6
+_PANEL_INCHES = 2.4
 _DRAWING_COPIES = 8  # matplotlib keeps corners and colours for each value
 
 
@@ -33,7 +33,7 @@ def samples_figure(dataset: Dataset, samples: int) -> Figure:
     """Targets above their observations. Each row has one scale."""
     count = min(samples, len(dataset))
     require_memory(_DRAWING_COPIES * count * dataset.sample_bytes, "This picture", "draw fewer samples")
-    figure = Figure(figsize=(_PANEL_INCHES * count + 1, 2 * _PANEL_INCHES + 0.6), layout="constrained")
+    figure = Figure(figsize=(_PANEL_INCHES * count + 1, 2 * _PANEL_INCHES + 1.4), layout="constrained")
     title = f"{dataset.provenance.problem}, mesh {dataset.provenance.mesh}"
     figure.suptitle(printable(title), parse_math=False)
     rows = figure.subplots(2, count, squeeze=False)

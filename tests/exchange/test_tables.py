@@ -40,6 +40,8 @@ def read(new_folder):
         ",0,1,2\n17,1.5,-2,0.003\n3,4,0.25,-6.5\n",
         "sample,0,1,2\n17,1.5,-2,0.003\n3,4,0.25,-6.5\n",
         '"","V1","V2","V3"\n"1",1.5,-2,0.003\n"2",4,0.25,-6.5\n',
+        "a,b,c,note\n1.5,-2,0.003,checked\n4,0.25,-6.5,\n",
+        "Sample data from the lab\n1.5 -2 0.003\n4 0.25 -6.5\n",
         "first,1.5,-2,0.003\nsecond,4,0.25,-6.5\n",
     ],
 )
@@ -122,6 +124,20 @@ def test_a_pair_of_tables_is_paired_by_position_and_checked_by_label(tmp_path, i
         assert_array_equal(dataset.observation, u)
         assert_array_equal(dataset.target, a)
     assert "skipped the heading, up to line 1 and the row labels" in capsys.readouterr().err
+    a.set_axis([0, 1, 2, 3, 5]).to_csv(tmp_path / "a.csv")
+    imported(tmp_path)
+    assert "matched by position" in capsys.readouterr().err
     a[::-1].to_csv(tmp_path / "a.csv")
     with pytest.raises(BenchError, match="different orders"):
         imported(tmp_path)
+
+
+def test_a_test_table_with_its_columns_in_another_order_is_refused(tmp_path, imported, rng):
+    table = pd.DataFrame(rng.random((4, 3)), columns=["p", "q", "r"])
+    table[:2].to_csv(tmp_path / "train.csv")
+    table[2:].to_csv(tmp_path / "test.csv")
+    arguments = tmp_path / "train.csv", "[:, :2]", "[:, 2]"
+    assert_array_equal(imported(*arguments, test_from=tmp_path / "test.csv").target, table[["r"]])
+    table[2:][["r", "q", "p"]].to_csv(tmp_path / "test.csv")
+    with pytest.raises(BenchError, match="different orders"):
+        imported(*arguments, test_from=tmp_path / "test.csv")

@@ -19,7 +19,7 @@ from pdebench_c2b.files import existing_file
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat")
 _HDF5 = (".h5", ".hdf5", ".nc")
-_SUFFIXES = (".npz", ".npy", ".mat", *_HDF5, ".pt", ".pth", *_TABLES)
+SUFFIXES = (".npz", ".npy", ".mat", *_HDF5, ".pt", ".pth", *_TABLES)
 
 
 def open_path(path: Path, tables: TableOptions, stack: ExitStack) -> Node:
@@ -30,7 +30,7 @@ def open_path(path: Path, tables: TableOptions, stack: ExitStack) -> Node:
         return {
             file.name: functools.partial(open_path, file, tables, stack)
             for file in sorted(path.iterdir())
-            if file.suffix.lower() in _SUFFIXES and file.is_file() and not file.name.startswith(".")
+            if file.suffix.lower() in SUFFIXES and file.is_file() and not file.name.startswith(".")
         }
 
 
@@ -54,4 +54,4 @@ def _open_file(path: Path, tables: TableOptions, stack: ExitStack) -> Node:
         return open_pt(path)
     if suffix in _TABLES:
         return open_table(path, tables)
-    raise BenchError(f"{path} is in no format that can be read; save it as one of {' '.join(_SUFFIXES)}.")
+    raise BenchError(f"{path} is in no format that can be read; save it as one of {' '.join(SUFFIXES)}.")

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pdebench_c2b.console import notify
-from pdebench_c2b.data.importing.selection import Selection
+from pdebench_c2b.data.importing.selection import Selection, require_same_order
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLE_VALUES, MAX_SAMPLES, free_memory, require_memory, whole_number
@@ -45,12 +45,6 @@ class Samples:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def labels(self) -> list[str]:
-        """What a table calls each sample."""
-        labels, by_row = self.selection.stored.row_labels, self.selection.axes[self.axis] == 0
-        return [labels[row] for row in self.selection.picks[0]] if labels and by_row else []
-
     def stream(self, parts: Iterable[slice]) -> Iterator[Array]:
         """The samples of each of the rising `parts`."""
         ahead, held, slab = self._read_ahead(), range(0), np.empty(0)
@@ -78,10 +72,7 @@ def require_paired(observation: Samples, target: Samples) -> None:
             f"{first.label} has {len(observation)} samples and {second.label} has {len(target)} "
             f"(shapes {first.shape} and {second.shape}); {_pairing_remedy(first.shape, second.shape)}."
         )
-    if observation.labels != target.labels and sorted(observation.labels) == sorted(target.labels):
-        raise BenchError(
-            f"{first.label} and {second.label} have the same row labels in different orders; sort them alike."
-        )
+    require_same_order(first, observation.axis, second, target.axis)
     is_square = all(len(shape) > 1 and shape[0] == shape[-1] > 1 for shape in (first.shape, second.shape))
     if is_square and observation.axis == target.axis == 0:
         notify(

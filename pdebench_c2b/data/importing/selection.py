@@ -35,6 +35,11 @@ class Selection:
     def shape(self) -> tuple[int, ...]:
         return tuple(1 if axis is None else len(self.picks[axis]) for axis in self.axes)
 
+    def labels(self, axis: int) -> tuple[str, ...]:
+        """What a table calls all its items along `axis`, picked or not."""
+        at = self.axes[axis]
+        return self.stored.labels[at] if at is not None and self.stored.labels else ()
+
     def read(self, axis: int = 0, part: slice = slice(None)) -> Array:
         """Finite float64 values, of `part` along `axis`."""
         picks = [pick[part] if at == self.axes[axis] else pick for at, pick in enumerate(self.picks)]
@@ -53,6 +58,17 @@ class Selection:
             )
         values = np.flip(values, tuple(at for at, pick in enumerate(picks) if pick.step < 0))
         return values.reshape([1 if at is None else len(picks[at]) for at in self.axes])
+
+
+def require_same_order(first: Selection, first_axis: int, second: Selection, second_axis: int) -> None:
+    """Tables are matched by position, which is wrong where their labels say otherwise."""
+    ours, theirs = first.labels(first_axis), second.labels(second_axis)
+    if not (ours and theirs) or ours == theirs:
+        return
+    both = f"{first.label} and {second.label}"
+    if sorted(ours) == sorted(theirs):
+        raise BenchError(f"{both} have the same rows or columns in different orders; sort them alike.")
+    notify(f"Warning: {both} label their rows or columns differently, and are matched by position")
 
 
 def _require_real(dtype: np.dtype[Any], label: str) -> None:

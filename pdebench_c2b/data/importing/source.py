@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pdebench_c2b.data.importing.formats import open_path
+from pdebench_c2b.data.importing.formats import SUFFIXES, open_path
 from pdebench_c2b.data.importing.in_memory import open_value
 from pdebench_c2b.data.importing.keys import split_key
 from pdebench_c2b.data.importing.selection import Selection
@@ -104,7 +104,7 @@ def _member(group: Group, name: str) -> str | None:
     """A file in a folder may be named without its suffix."""
     if name in group:
         return name
-    files = [member for member in group if member.rpartition(".")[0] == name and member[-1].isalpha()]
+    files = [each for each in group if each.startswith(name) and each[len(name) :].lower() in SUFFIXES]
     return files[0] if name and len(files) == 1 else None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from pdebench_c2b.console import notify
 from pdebench_c2b.data.importing.keys import split_key
 from pdebench_c2b.data.importing.samples import Samples, require_paired
+from pdebench_c2b.data.importing.selection import require_same_order
 from pdebench_c2b.data.importing.source import Key, Source
 from pdebench_c2b.data.reader import blocks
 from pdebench_c2b.errors import BenchError
@@ -54,6 +55,8 @@ def require_alike(train: Split, test: Split) -> None:
                 f"{theirs.selection.label}; thin one with an index such as KEY[:, ::2, ::2] in "
                 "--test-observation or --test-target, or import each mesh as a file of its own."
             )
+        if len(ours.selection.shape) == len(theirs.selection.shape) == 2:
+            require_same_order(ours.selection, 1 - ours.axis, theirs.selection, 1 - theirs.axis)
 
 
 def fingerprints(observation: Array) -> Array:

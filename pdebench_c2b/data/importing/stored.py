@@ -24,7 +24,8 @@ class Stored:
     """The shape of the pieces that cost as much to read in part as whole."""
     remarks: tuple[str, ...] = ()
     """What the user should hear if this array is used."""
-    row_labels: tuple[str, ...] = ()
+    labels: tuple[tuple[str, ...], ...] = ()
+    """What a table calls its rows, and its columns."""
 
     @classmethod
     def of(cls, array: Array) -> Self:
