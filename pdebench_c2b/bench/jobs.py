@@ -90,6 +90,7 @@ def _result(job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target
         fit_seconds=fit_seconds,
         predict_seconds=predict_seconds / len(truth),
         parameters=int(parameters) if isinstance(parameters, int | np.integer) else None,
+        choice=str(getattr(model, "choice", "")),
         sample_errors=msgspec.Raw(msgspec.json.encode(rounded)),
     )
 

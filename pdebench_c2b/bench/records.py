@@ -87,6 +87,8 @@ class Result(Struct, frozen=True, gc=False):
     predict_seconds: float = 0.0
     """For each test sample."""
     parameters: int | None = None
+    choice: str = ""
+    """What the model chose by validation."""
     package_version: str = __version__
     sample_errors: Raw = Raw(b"{}")
     """Left unparsed until it is needed, as it is most of the file."""

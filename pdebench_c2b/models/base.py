@@ -39,6 +39,8 @@ class Regressor(ABC):
         validate_settings(self)
         self.state: State = {}
         self.layout: Layout
+        self.choice = ""
+        """What the last fit chose by validation, for the record."""
 
     @abstractmethod
     def _fit(self, inputs: Array, targets: Array, seed: int) -> State:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_MOMENTUM, _MEMORY = 0.95, 0.95
+_MOMENTUM = 0.95
+_MEMORY = 0.95  # gradients shrink by orders of magnitude here, and a longer memory would stall the steps
 _REFRESH_STEPS = 20
 _LARGEST_SIDE = 512
 
@@ -14,77 +15,85 @@ class Soap:
     """Vectors, and sides too long to decompose, keep their own basis, where this is plain Adam."""
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self._matrices = [_Matrix(parameter) for parameter in parameters if parameter.requires_grad]
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        sizes = [_as_matrix(parameter.detach()).numel() for parameter in trained]
+        # One flat buffer for each quantity, because on small networks every call costs more than its work.
+        buffers = _as_matrix(trained[0].detach()).new_zeros(3, sum(sizes))
+        self._work, self._momentum, self._variance = buffers
+        self._matrices = [_Matrix(*each) for each in zip(trained, buffers.split(sizes, dim=1), strict=True)]
         self._steps = 0
 
     @torch.no_grad()
     def step(self, rate: float, decay: float) -> None:
         self._steps += 1
         is_refresh = self._steps % _REFRESH_STEPS == 0 or self._steps in (1, 4, 10)
+        for matrix in self._matrices:
+            matrix.read_gradient(is_refresh, is_recorded=is_refresh or self._steps % 2 == 0)
+        work = self._work
+        self._momentum.lerp_(work, 1 - _MOMENTUM)
+        # The constant keeps a dead unit's moments clear of denormal numbers, which are slow.
+        self._variance.lerp_(work.square_().add_(1e-24), 1 - _MEMORY)
+        torch.div(self._momentum, torch.sqrt(self._variance, out=work), out=work)
         correction = (1 - _MEMORY**self._steps) ** 0.5 / (1 - _MOMENTUM**self._steps)
         for matrix in self._matrices:
-            matrix.step(rate * correction, rate * decay, is_refresh)
+            matrix.descend(rate * correction, rate * decay)
 
 
 class _Matrix:
-    def __init__(self, parameter: Tensor) -> None:
-        self.parameter = parameter
-        self.values = self._as_matrix(parameter.detach())
-        self.is_weight = parameter.ndim > 1
-        # Row statistics, then column statistics.
-        self.statistics = [
-            self.values.new_zeros(side, side) if self.is_weight and 1 < side <= _LARGEST_SIDE else None
-            for side in self.values.shape
-        ]
-        self.bases: list[Tensor | None] = [None, None]
-        self.momentum, self.variance = torch.zeros_like(self.values), torch.zeros_like(self.values)
+    """One parameter. `work`, `momentum` and `variance` are in its rotated basis."""
 
-    def step(self, rate: float, shrinkage: float, is_refresh: bool) -> None:
-        if self.parameter.grad is None:
-            return
-        gradient = self._as_matrix(self.parameter.grad.contiguous())
-        for statistic, side in zip(self.statistics, (gradient, gradient.T), strict=True):
-            if statistic is not None:
-                statistic.addmm_(side, side.T, beta=0.95, alpha=0.05)
+    def __init__(self, parameter: Tensor, buffers: Tensor) -> None:
+        self.parameter, self.values = parameter, _as_matrix(parameter.detach())
+        self.work, self.momentum, self.variance = (row.view(self.values.shape) for row in buffers)
+        self.is_weight = parameter.ndim > 1
+        self.statistics = {
+            side: self.values.new_zeros(size, size)
+            for side, size in enumerate(self.values.shape)
+            if self.is_weight and 1 < size <= _LARGEST_SIDE
+        }
+        self.bases: dict[int, Tensor] = {}
+
+    def read_gradient(self, is_refresh: bool, is_recorded: bool) -> None:
+        stored, self.parameter.grad = self.parameter.grad, None
+        gradient = torch.zeros_like(self.work) if stored is None else _as_matrix(stored.contiguous())
+        if is_recorded:
+            for side, statistic in self.statistics.items():
+                along = gradient.T if side else gradient
+                statistic.addmm_(along, along.T, beta=0.9, alpha=0.1)
         if is_refresh:
             self._refresh()
-        gradient = self._rotate(gradient)
-        self.momentum.lerp_(gradient, 1 - _MOMENTUM)
-        self.variance.mul_(_MEMORY).addcmul_(gradient, gradient, value=1 - _MEMORY)
+        self.work.copy_(self._rotated(gradient))
+
+    def descend(self, rate: float, shrinkage: float) -> None:
         if shrinkage and self.is_weight:
             self.values.mul_(1 - shrinkage)
-        self.values.sub_(self._rotate_back(self.momentum / self.variance.sqrt().add_(1e-12)), alpha=rate)
-        self.parameter.grad = None
+        self.values.sub_(self._restored(self.work), alpha=rate)
 
     def _refresh(self) -> None:
-        momentum = self._rotate_back(self.momentum)
-        for side, (statistic, old) in enumerate(zip(self.statistics, self.bases, strict=True)):
-            if statistic is None:
-                continue
+        momentum = self._restored(self.momentum)
+        for side, statistic in self.statistics.items():
             scaled = statistic / statistic.trace().clamp_min(1e-30)
             scaled.diagonal().add_(1e-7)
-            new = self.bases[side] = (
-                torch.linalg.eigh(scaled)[1] if old is None else torch.linalg.qr(scaled @ old)[0]
-            )
-            if old is None:
-                self.bases[side] = new.flip(1)
-            else:
-                # Variances of independent directions mix by the squared overlaps.
-                overlap = (new.T @ old).square_()
-                self.variance = overlap @ self.variance if side == 0 else self.variance @ overlap.T
-        self.momentum = self._rotate(momentum)
+            if (old := self.bases.get(side)) is None:
+                self.bases[side] = torch.linalg.eigh(scaled.double())[1].flip(1).to(scaled.dtype)
+                continue
+            new = self.bases[side] = torch.linalg.qr(scaled @ old)[0]  # one step of subspace iteration
+            # Variances of independent directions mix by the squared overlaps.
+            overlap = (new.T @ old).square_()
+            self.variance.copy_(self.variance @ overlap.T if side else overlap @ self.variance)
+        self.momentum.copy_(self._rotated(momentum))
 
-    def _rotate(self, matrix: Tensor) -> Tensor:
-        rows, columns = self.bases
-        matrix = matrix if rows is None else rows.T @ matrix
-        return matrix if columns is None else matrix @ columns
+    def _rotated(self, matrix: Tensor) -> Tensor:
+        for side, basis in self.bases.items():
+            matrix = matrix @ basis if side else basis.T @ matrix
+        return matrix
 
-    def _rotate_back(self, matrix: Tensor) -> Tensor:
-        rows, columns = self.bases
-        matrix = matrix if rows is None else rows @ matrix
-        return matrix if columns is None else matrix @ columns.T
+    def _restored(self, matrix: Tensor) -> Tensor:
+        for side, basis in self.bases.items():
+            matrix = matrix @ basis.T if side else basis @ matrix
+        return matrix
 
-    @staticmethod
-    def _as_matrix(tensor: Tensor) -> Tensor:
-        real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        return real.view(len(real) if real.ndim else 1, -1)
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return real.view(len(real) if real.ndim else 1, -1)

@@ -1,0 +1,100 @@
+"""C2BNet (Zhang, Liu, Liao and Lin, arXiv:2503.08642)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import nn
+
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.base import State, flat_samples, part, prefixed
+from pdebench_c2b.models.basis_network import BasisNetwork, scaled_inputs, standardized_targets
+from pdebench_c2b.models.leave_one_out import fit_ridge
+from pdebench_c2b.models.neural import array, seeded
+from pdebench_c2b.models.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.recipes import fit_plain
+from pdebench_c2b.models.target_basis import TargetBasis
+
+
+@dataclass(eq=False)
+class C2BNet(BasisNetwork):
+    """The paper's network: ReLU layers give coefficients, and a last linear layer is the basis.
+
+    input → 100 → 100 → 100 → d_low → output, with ReLU and bias on every layer but the last.
+    """
+
+    @property
+    def parameters(self) -> int:
+        """The weights that the last fit trained: after `finetune`, only the basis."""
+        frozen = bool(self.state["is_finetuned"])
+        return self.state["basis"].size + (0 if frozen else self.coefficient_network.parameters)
+
+    @property
+    def coefficient_network(self) -> Perceptron:
+        """Up to, and without, the ReLU on the coefficients."""
+        return Perceptron.from_state(part("coefficients", self.state))
+
+    @property
+    def basis(self) -> Array:
+        """The learned functions: (d_low, *mesh shape)."""
+        return self.state["basis"].reshape(-1, *self.layout.target_grid.shape)
+
+    def finetune(self, train: Dataset, seed: int = 0) -> Self:
+        """A copy for the mesh of `train`, with the coefficient network frozen and a new basis."""
+        child = self._copy_for(train)
+        inputs, targets = flat_samples(train)
+        refit = child._solve_basis if self.recipe == "tuned" else child._descend_basis
+        with seeded(seed):
+            child.state |= refit(self._coefficients(inputs), targets) | {"is_finetuned": np.array(True)}
+        return child
+
+    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+        hidden = [*self._hidden, self._basis_size]
+        if self.recipe == "tuned":
+            # The best basis of d_low functions lies very nearly within twice as many principal components.
+            basis = TargetBasis.of(targets, self._weights, 2 * self._basis_size)
+            scaling = self._scaling(inputs, basis)
+            network = self._tuned(scaled_inputs(scaling, inputs), targets, basis, hidden, False, seed)
+            *layers, (functions, offset) = network.before(basis.functions, basis.mean).layers
+        else:
+            scaling = self._scaling(inputs)
+            wanted, offset, scale = standardized_targets(targets)
+            with seeded(seed):
+                module = relu_network([inputs.shape[1], *hidden, targets.shape[1]], last_bias=False)
+                fit_plain(
+                    scaled_inputs(scaling, inputs),
+                    wanted,
+                    self._weights,
+                    module,
+                    self.steps,
+                    self._training_device,
+                )
+            *layers, (functions, _) = Perceptron.of(module).layers
+            functions = scale * functions
+        learned = {
+            "basis": np.ascontiguousarray(functions),
+            "offset": offset,
+            "is_finetuned": np.array(False),
+        }
+        return scaling | prefixed("coefficients", Perceptron(layers).state) | learned
+
+    def _predict(self, inputs: Array) -> Array:
+        return self._coefficients(inputs) @ self.state["basis"] + self.state["offset"]
+
+    def _coefficients(self, inputs: Array) -> Array:
+        return np.maximum(self.coefficient_network(scaled_inputs(self.state, inputs)), 0)
+
+    def _solve_basis(self, coefficients: Array, targets: Array) -> State:
+        """Ridge regression, whose penalty spares the directions that the old basis made use of."""
+        usage, directions = np.linalg.eigh(self.state["basis"] @ self.state["basis"].T)
+        usage = np.maximum(usage, 0) / (usage[-1] or 1)
+        used = directions * np.sqrt(np.where(usage > 1e-12, usage, 0))
+        fit = fit_ridge(coefficients @ used, targets, self._weights)
+        return {"basis": used @ fit.coefficients, "offset": fit.intercept}
+
+    def _descend_basis(self, coefficients: Array, targets: Array) -> State:
+        wanted, offset, scale = standardized_targets(targets)
+        layer = nn.Linear(coefficients.shape[1], targets.shape[1], bias=False)
+        fit_plain(coefficients, wanted, self._weights, layer, self.steps, self._training_device)
+        return {"basis": np.ascontiguousarray(scale * array(layer.weight).T), "offset": offset}

@@ -1,0 +1,119 @@
+"""DeepONet (Lu, Jin, Pang, Zhang and Karniadakis, arXiv:1910.03193)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.base import State, part, prefixed
+from pdebench_c2b.models.basis_network import BasisNetwork, scaled_inputs, standardized_targets
+from pdebench_c2b.models.neural import array, seeded, tensor, weights_of, with_weights
+from pdebench_c2b.models.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.recipes import budget, fit_plain
+from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.trunk import Trunk, fitted_trunk
+
+
+@dataclass(eq=False)
+class DeepONet(BasisNetwork):
+    """A branch network of the observation, times a trunk network of the target's coordinates.
+
+    The trunk has one function more than the branch has outputs; that one is added as it is.
+    """
+
+    @property
+    def parameters(self) -> int:
+        """The weights that the last fit trained: none, after `finetune`."""
+        trunk = sum(values.size for values in part("trunk", self.state).values())
+        return 0 if self.state["is_finetuned"] else trunk + self._branch.parameters
+
+    def finetune(self, train: Dataset, seed: int = 0) -> Self:
+        """A copy that queries the trunk on the mesh of `train`. It reads none of the samples."""
+        child = self._copy_for(train)
+        if train.target_grid.points.shape[1] != len(self.state["middle"]):
+            raise BenchError(
+                "The new mesh has another number of dimensions than the one that was trained on."
+            )
+        child.state |= {"functions": child._query(self.state), "is_finetuned": np.array(True)}
+        return child
+
+    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+        points = self.layout.target_grid.points
+        spans = np.ptp(points, axis=0)
+        state = {"middle": points.min(axis=0) + spans / 2, "radius": np.where(spans > 0, spans / 2, 1)}
+        points = (points - state["middle"]) / state["radius"]
+        with seeded(seed):
+            fit = self._fit_in_two_steps if self.recipe == "tuned" else self._fit_jointly
+            scaling, branch, trunk = fit(inputs, targets, points, seed)
+        state |= scaling | prefixed("branch", branch.state) | prefixed("trunk", weights_of(trunk))
+        return state | {"functions": self._query(state), "is_finetuned": np.array(False)}
+
+    def _predict(self, inputs: Array) -> Array:
+        functions = self.state["functions"]
+        return functions[0] + self._branch(scaled_inputs(self.state, inputs)) @ functions[1:]
+
+    @property
+    def _branch(self) -> Perceptron:
+        return Perceptron.from_state(part("branch", self.state))
+
+    @torch.no_grad()
+    def _query(self, state: State) -> Array:
+        """The trunk on the mesh, kept because it is the same for every prediction."""
+        points = (self.layout.target_grid.points - state["middle"]) / state["radius"]
+        with seeded(0):
+            trunk = Trunk(points.shape[1], len(state["trunk.out.bias"])).double()
+        with_weights(trunk, part("trunk", state))
+        return np.hstack([array(trunk(block)).T for block in torch.tensor(points).split(4096)]).copy(
+            order="C"
+        )
+
+    def _fit_in_two_steps(
+        self, inputs: Array, targets: Array, points: Array, seed: int
+    ) -> tuple[State, Perceptron, Trunk]:
+        """The trunk learns the targets' principal components, and the branch their coefficients."""
+        basis = TargetBasis.of(targets, self._weights, self._basis_size)
+        scaling = self._scaling(inputs, basis)
+        branch = self._tuned(scaled_inputs(scaling, inputs), targets, basis, self._hidden, True, seed)
+        functions, importance = (
+            np.vstack([basis.mean, basis.functions]),
+            np.append(1, basis.scores.std(axis=0)),
+        )
+        steps = max(1, budget("tuned", 1, self.steps) // 2)
+        return scaling, branch, fitted_trunk(points, functions, importance, steps, self._training_device)
+
+    def _fit_jointly(
+        self, inputs: Array, targets: Array, points: Array, seed: int
+    ) -> tuple[State, Perceptron, Trunk]:
+        scaling, device = self._scaling(inputs), self._training_device
+        # A mean field exists only on the mesh, so the trunk must learn it: only a constant is taken out.
+        wanted, level, scale = standardized_targets(targets.reshape(-1, 1))
+        branch = relu_network([inputs.shape[1], *self._hidden, self._basis_size])
+        trunk = Trunk(points.shape[1], self._basis_size + 1)
+        product = _Product(branch, trunk, tensor(points, device))
+        fit_plain(
+            scaled_inputs(scaling, inputs),
+            wanted.reshape(targets.shape),
+            self._weights,
+            product,
+            self.steps,
+            device,
+        )
+        last = trunk.cpu().double().out.requires_grad_(False)
+        last.weight.mul_(scale)
+        last.bias.mul_(scale)[0] += level.item()
+        return scaling, Perceptron.of(branch), trunk
+
+
+class _Product(nn.Module):
+    def __init__(self, branch: nn.Module, trunk: Trunk, points: Tensor) -> None:
+        super().__init__()
+        self.branch, self.trunk, self.points = branch, trunk, points
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        functions = self.trunk(self.points).T
+        return functions[0] + self.branch(inputs) @ functions[1:]
