@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, gmres, splu
 from study import TOLERANCE, Peer, convergence, one_by_one, race, run, wide
 
-from pdebench_c2b.grid import Array, Axis
+from pdebench_c2b.grid import Array
 from pdebench_c2b.problems.optical import Optical
 from pdebench_c2b.problems.rte import Rte
 from pdebench_c2b.solvers.transport import Ordinates, solve_transport
@@ -111,8 +111,11 @@ def under_gmres(sweep: Sweep, sigma: Array, inflow: Array) -> Array:
     return np.moveaxis(gmres(system, uncollided, rtol=TOLERANCE, restart=100)[0].reshape(shape), -1, 0)
 
 
-def race_transport(problem: Rte | Optical, inflow: Array, samples: int) -> None:
-    ordinates = Ordinates.circle(problem.directions)
+def race_transport(problem: Rte | Optical, samples: int) -> None:
+    ordinates, inflow = (
+        Ordinates.circle(problem.directions),
+        problem.inflow().reshape(-1, 4, problem.resolution),
+    )
 
     def peer(name: str, factor: Callable[[Array], Sweep]) -> Peer:
         solve = one_by_one(lambda sigma: under_gmres(factor(sigma), sigma, inflow))
@@ -138,9 +141,8 @@ def accuracy() -> None:
 
 
 def speed() -> None:
-    left_wall = np.outer([1, 0, 0, 0], np.sin(np.pi * Axis.cells("y", Rte.resolution).points))
-    race_transport(Rte(), left_wall[None], 256)
-    race_transport(Optical(), Optical().inflow(), 128)
+    race_transport(Rte(), 512)
+    race_transport(Optical(), 128)
     cases = [Rte(resolution=n) for n in (40, 80, 97, 160, 320)]
     thick = [Rte(epsilon=0.1), Rte(epsilon=0.01), Rte(channel_sigma=1000), Optical(epsilon=0.01)]
     wide("The transport solver on other settings", [*cases, *thick])

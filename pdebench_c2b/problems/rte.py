@@ -66,19 +66,20 @@ class Rte(Problem):
         across = covered(CHANNEL_CENTRES - width / 2, CHANNEL_CENTRES + width / 2, mesh)
         return 1 + (self.channel_sigma - 1) * (along.transpose(0, 2, 1) @ across)
 
+    def inflow(self) -> Array:
+        """The entering intensity on each wall face: (4, resolution)."""
+        return np.outer([1, 0, 0, 0], np.sin(np.pi * Axis.cells("y", self.resolution).points))
+
     def forward(self, field: Array) -> Array:
-        from pdebench_c2b.solvers.sampling import combine, lagrange
         from pdebench_c2b.solvers.transport import Ordinates, solve_transport
 
-        faces, centres = np.linspace(0, 1, self.resolution + 1), Axis.cells("y", self.resolution).points
-        sensors = np.linspace(0, 1, self.sensors)
-        inflow = np.outer([1, 0, 0, 0], np.sin(np.pi * centres))
-        sigma, diagonal = self._checked(field) / self.epsilon, self.directions // 8
-        light = solve_transport(sigma, inflow, Ordinates.circle(self.directions), watch=diagonal).intensity
-        # I has kinks, and diamond differences ripple behind them, so a higher degree would gain nothing.
-        light = combine(light, *lagrange(faces, sensors, width=2), axis=2)
-        light = combine(light, *lagrange(centres, sensors, width=2), axis=3)
+        sigma, ordinates = self._checked(field) / self.epsilon, Ordinates.circle(self.directions)
+        x, y, _ = self.sensor_grid().axes
+        light = solve_transport(
+            sigma, self.inflow(), ordinates, watch=len(ordinates) // 2, points=Grid(x, y).points
+        )
+        seen = light.intensity.reshape(-1, 4, len(x), len(y))
         # On a wall, the entering light is known exactly.
-        light[:, [0, 3], 0, :] = np.sin(np.pi * sensors)
-        light[:, [1, 2], -1, :] = light[:, [0, 1], :, 0] = light[:, [2, 3], :, -1] = 0
-        return np.ascontiguousarray(np.moveaxis(light, 1, -1))
+        seen[:, [0, 3], 0, :] = np.sin(np.pi * y.points)
+        seen[:, [1, 2], -1, :] = seen[:, [0, 1], :, 0] = seen[:, [2, 3], :, -1] = 0
+        return np.ascontiguousarray(np.moveaxis(seen, 1, -1))

@@ -13,6 +13,7 @@ from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, unpack, 
 from pdebench_c2b.solvers.checks import field_batch, square_side, wall_values
 from pdebench_c2b.solvers.krylov import ConjugateGradients
 from pdebench_c2b.solvers.ordinates import Ordinates
+from pdebench_c2b.solvers.sampling import combine, lagrange_2d, unit_square_points
 from pdebench_c2b.solvers.simd import LANES
 from pdebench_c2b.solvers.sweep import Sweeper
 
@@ -28,10 +29,7 @@ class Radiation:
     outflow: Array
     """The current ⟨(s·normal)₊ I⟩ out of each cell face of the walls: (..., 4, n)."""
     intensity: Array
-    """I on the faces at x = i/n, for the watched direction in each quadrant, anticlockwise.
-
-    Its shape is (..., 4, n + 1, n), or (..., 0, n + 1, n) if no direction is watched.
-    """
+    """I at the given points, for the watched direction in each quadrant, anticlockwise: (..., 4, points)."""
 
 
 def solve_transport(
@@ -40,28 +38,34 @@ def solve_transport(
     ordinates: Ordinates,
     *,
     watch: int | None = None,
+    points: ArrayLike | None = None,
     tolerance: float = 1e-8,
     max_iterations: int = 1000,
 ) -> Radiation:
     """Solve for each `sigma` > 0, (batch, n, n) or (n, n), and each `inflow`, (sources, 4, n) or (4, n).
 
     `inflow` is I for all entering directions on the left, right, bottom and top walls, in ascending y or x.
-    `watch` is the index in `ordinates` of a direction whose intensity is wanted.
+    `watch` is the index in `ordinates` of a direction whose intensity is wanted at `points` (count, 2).
     """
     sigma, leading = field_batch("sigma", sigma, 2, positive=True)
     n = square_side("sigma", sigma)
     inflow, sources = wall_values("inflow", inflow, n)
     if not isinstance(ordinates, Ordinates):
         raise BenchError(f"ordinates must be such as Ordinates.circle(28), not {ordinates!r}.")
-    if watch is not None:
-        watch = whole_number("watch", watch, 0, len(ordinates) - 1)
-    count, watched = len(sigma) * len(inflow), 0 if watch is None else 4
-    vectors = (AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + watched) * (n + 3) ** 2
-    vectors, results = vectors + (n + 1) * len(ordinates), count * (1 + watched) * (n + 4) * n
-    with workspace(_allocate, n, len(ordinates), bool(watched), vectors=vectors, results=results) as space:
+    if (watch is None) != (points is None):
+        raise BenchError("Give both watch and points, or neither.")
+    where, watched = np.empty((0, 2)), points is not None
+    if points is not None:
+        where, watch = unit_square_points(points), whole_number("watch", watch, 0, len(ordinates) - 1)
+    count = len(sigma) * len(inflow)
+    vectors = (AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + 4 * watched) * (n + 3) ** 2
+    vectors, results = vectors + (n + 1) * len(ordinates), count * ((n + 4) * n + 4 * len(where))
+    with workspace(_allocate, n, len(ordinates), watched, vectors=vectors, results=results) as space:
         sweeper, system, solver, (lit, unscattered, swept) = space
         sweeper.ordinates = ordinates
-        mean, outflow, faces = (np.empty((count, rows, n)) for rows in (n, 4, watched * (n + 1)))
+        mean, outflow, intensity = (np.empty((count, *shape)) for shape in ((n, n), (4, n), (4, len(where))))
+        # I has kinks, and diamond differences ripple behind them, so a higher degree would gain nothing.
+        stencil = lagrange_2d(np.linspace(0, 1, n + 1), (np.arange(n) + 0.5) / n, where, width=2)
         for group in lane_groups(count):
             pack(sigma, group // len(inflow), sweeper.sigma)
             pack(inflow, group % len(inflow), lit)
@@ -71,10 +75,10 @@ def solve_transport(
             sweeper(solver.solve(system, tolerance, max_iterations), lit, swept, watch)
             unpack(swept, group, mean)
             unpack(sweeper.outflow, group, outflow)
-            unpack(sweeper.faces.reshape(-1, n, LANES), group, faces)
-    axes = (*leading, *sources)
+            if watched:
+                unpack(combine(sweeper.faces.reshape(4, -1, LANES), *stencil, axis=1), group, intensity)
     return Radiation(
-        mean.reshape(*axes, n, n), outflow.reshape(*axes, 4, n), faces.reshape(*axes, watched, n + 1, n)
+        *(part.reshape(*leading, *sources, *part.shape[1:]) for part in (mean, outflow, intensity))
     )
 
 

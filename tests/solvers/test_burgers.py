@@ -69,8 +69,9 @@ def test_a_slow_sample_ignores_fast_companions():
 
 
 def test_hopeless_settings_are_refused():
-    sine = np.sin(2 * np.pi * np.arange(512) / 512)
+    x = 2 * np.pi * np.arange(512) / 512
+    wave = np.sin(x) + 0.3 * np.cos(2 * x + 1)
     with pytest.raises(BenchError, match="steps"):
-        solve_burgers(1e9 * sine, 1, 0.01)
+        solve_burgers(1e9 * wave, 1, 0.01)
     with pytest.raises(ConvergenceError, match="too steep"):
-        solve_burgers(sine + 0.3, 1, 1e-8)
+        solve_burgers(wave, 1, 1e-8)

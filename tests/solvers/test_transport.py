@@ -8,6 +8,7 @@ from pdebench_c2b.solvers.sampling import cells_at
 from pdebench_c2b.solvers.transport import Ordinates, solve_transport
 
 CIRCLE = Ordinates.circle(12)
+POINTS = [[0, 0], [0.2, 0.7], [1, 0.4]]
 
 
 @st.composite
@@ -44,11 +45,12 @@ def test_is_the_fixed_point_of_a_plain_sweep():
     rng = np.random.default_rng(0)
     sigma, inflow = 30 ** rng.random((7, 7)), rng.random((4, 7))
     ordinates = Ordinates([0.9, 0.3, 0.5], [0.2, 0.6, 0.7], [1, 2, 4])
-    light = solve_transport(sigma, inflow, ordinates, watch=1, tolerance=1e-13)
+    x_faces = (np.indices((8, 7)).reshape(2, -1).T + np.array([0, 0.5])) / 7
+    light = solve_transport(sigma, inflow, ordinates, watch=1, points=x_faces, tolerance=1e-13)
     mean, outflow, faces = plain_sweep(sigma, light.mean, inflow, ordinates)
     np.testing.assert_allclose(light.mean, mean, atol=1e-11)
     np.testing.assert_allclose(light.outflow, outflow, atol=1e-11)
-    np.testing.assert_allclose(light.intensity, faces[1], atol=1e-11)
+    np.testing.assert_allclose(light.intensity, faces[1].reshape(4, -1), atol=1e-11)
 
 
 @pytest.mark.parametrize("sigma", [0.1, 5, 300])
@@ -79,7 +81,7 @@ def test_second_order_in_space(centres, distance):
 @given(media())
 def test_uniform_inflow_fills_the_body(medium):
     sigma, _ = medium
-    light = solve_transport(sigma, np.ones((4, len(sigma))), CIRCLE, watch=0, tolerance=1e-12)
+    light = solve_transport(sigma, np.ones((4, len(sigma))), CIRCLE, watch=0, points=POINTS, tolerance=1e-12)
     np.testing.assert_allclose(light.mean, 1, atol=1e-8)
     np.testing.assert_allclose(light.intensity, 1, atol=1e-7)
 
@@ -118,9 +120,11 @@ def test_thick_media_take_few_iterations(centres, n, background, contrast, itera
 def test_a_sample_ignores_its_companions():
     rng = np.random.default_rng(0)
     sigma, inflow = np.logspace(0, 3, 5)[:, None, None] ** rng.random((5, 13, 13)), rng.random((3, 4, 13))
-    together = solve_transport(sigma, inflow, CIRCLE, watch=2)
+    together = solve_transport(sigma, inflow, CIRCLE, watch=2, points=POINTS)
     for sample, source in np.ndindex(5, 3):
-        for name, alone in vars(solve_transport(sigma[sample], inflow[source], CIRCLE, watch=2)).items():
+        for name, alone in vars(
+            solve_transport(sigma[sample], inflow[source], CIRCLE, watch=2, points=POINTS)
+        ).items():
             np.testing.assert_array_equal(getattr(together, name)[sample, source], alone)
 
 
