@@ -9,11 +9,18 @@ from msgspec import Meta
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import Regressor, State, part, prefixed
-from pdebench_c2b.models.leave_one_out import Smoother, fit_ridge_in_blocks, sample_sizes, sketch
+from pdebench_c2b.models.leave_one_out import (
+    Smoother,
+    Unseen,
+    fit_ridge_in_blocks,
+    leave_out,
+    sample_sizes,
+    sketch,
+)
 from pdebench_c2b.models.linalg import spread_rows, squared_distances
 from pdebench_c2b.models.scaling import scaled, scalings
 
-# Functions of the distance, less their value at 0: the intercept absorbs it, and wide kernels keep their digits.
+# Functions of the distance, less their value at 0: the intercept absorbs it, and wide kernels keep digits.
 KERNELS: tuple[Callable[[Array], Array], ...] = (
     lambda r: np.expm1(np.log1p(r) - r),  # Matérn 3/2
     lambda r: np.expm1(-r),  # Matérn 1/2
@@ -35,7 +42,7 @@ class Kernel(Regressor):
     centres: Annotated[int, Meta(ge=2, le=16384)] = 2048
 
     def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        return fit_kernel(inputs, targets, self._weights, self.centres)
+        return fit_kernel(inputs, targets, self._weights, self.centres)[0]
 
     def _predict(self, inputs: Array) -> Array:
         return predict_kernel(self.state, inputs)
@@ -50,27 +57,40 @@ class _Choice:
     error: float = np.inf
 
 
-def fit_kernel(inputs: Array, targets: Array, weights: Array, most_centres: int) -> State:
+def fit_kernel(inputs: Array, targets: Array, weights: Array, most_centres: int) -> tuple[State, Unseen]:
     rows = spread_rows(len(inputs), most_centres)
-    choice = _choose(inputs[rows], sketch(targets[rows], weights), sample_sizes(targets[rows], weights))
-    centres = scaled(choice.scaling, inputs[rows]) / choice.width
-    state = prefixed("scaling", choice.scaling | {"gains": choice.scaling["gains"] / choice.width})
-    state |= {"centres": centres, "kernel": np.array([choice.kernel])}
+    sample = targets[rows] if len(rows) < len(inputs) else targets
+    choice = _choose(inputs[rows], sketch(sample, weights), sample_sizes(sample, weights))
+    scaling = choice.scaling | {"gains": choice.scaling["gains"] / choice.width}
+    state = prefixed("scaling", scaling) | {
+        "centres": scaled(scaling, inputs[rows]),
+        "kernel": np.array([choice.kernel]),
+        "penalty": np.array([choice.penalty]),
+    }
     gram = _columns(state, inputs[rows])
     squares, basis = centred_spectrum(gram)
     if len(rows) == len(inputs):
         mean = targets.mean(axis=0)
-        coefficients = (basis / (squares + choice.penalty)) @ (basis.T @ (targets - mean))
-        return state | {"coefficients": coefficients, "intercept": mean - gram.mean(axis=0) @ coefficients}
+        projected = basis.T @ (targets - mean)
+        coefficients = (basis / (squares + choice.penalty)) @ projected
+        state |= {"coefficients": coefficients, "intercept": mean - gram.mean(axis=0) @ coefficients}
+        return state, leave_out(basis.__getitem__, squares, projected, choice.penalty, targets, True)
     # In these coordinates the kernel's norm is the Euclidean one, so plain ridge does the rest.
     kept = squares > 1e-14 * squares[-1]
     whitening = basis[:, kept] / np.sqrt(squares[kept]) if kept.any() else np.zeros((len(rows), 1))
     fit = fit_ridge_in_blocks(lambda block: _columns(state, inputs[block]) @ whitening, targets, weights)
-    return state | {"coefficients": whitening @ fit.coefficients, "intercept": fit.intercept}
+    return state | {"coefficients": whitening @ fit.coefficients, "intercept": fit.intercept}, fit.unseen
 
 
 def predict_kernel(state: State, inputs: Array) -> Array:
     return _columns(state, inputs) @ state["coefficients"] + state["intercept"]
+
+
+def kernel_matrix(state: State, ours: Array, theirs: Array) -> Array:
+    """The chosen kernel between two sets of scaled observations."""
+    squared = squared_distances(ours, theirs)
+    squared[squared < 1e-13 * squared.mean(axis=1, keepdims=True)] = 0  # a root would magnify rounding error
+    return KERNELS[state["kernel"][0]](np.sqrt(squared, out=squared))
 
 
 def centred_spectrum(gram: Array) -> tuple[Array, Array]:
@@ -83,9 +103,7 @@ def centred_spectrum(gram: Array) -> tuple[Array, Array]:
 
 
 def _columns(state: State, inputs: Array) -> Array:
-    squared = squared_distances(scaled(part("scaling", state), inputs), state["centres"])
-    squared[squared < 1e-13 * squared.mean(axis=1, keepdims=True)] = 0  # a root would magnify rounding error
-    return KERNELS[state["kernel"][0]](np.sqrt(squared, out=squared))
+    return kernel_matrix(state, scaled(part("scaling", state), inputs), state["centres"])
 
 
 def _choose(inputs: Array, targets: Array, sizes: Array) -> _Choice:

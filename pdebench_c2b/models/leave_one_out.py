@@ -17,6 +17,9 @@ _LARGEST_SVD = 2**31
 _SCORED_ROWS = 2048
 _SCORED_COLUMNS = 64
 
+Unseen = Callable[[Array], Array]
+"""The prediction for each of the given training rows, by the fit that leaves that row out."""
+
 
 @dataclass(frozen=True)
 class RidgeFit:
@@ -25,6 +28,7 @@ class RidgeFit:
     penalty: float
     error: float
     """The mean relative leave-one-out error."""
+    unseen: Unseen
 
 
 class Smoother:
@@ -73,6 +77,22 @@ class Smoother:
         return largest * 10**best, error(best)
 
 
+def leave_out(
+    basis: Callable[[Array], Array],
+    squares: Array,
+    projected: Array,
+    penalty: float,
+    targets: Array,
+    intercept: bool,
+) -> Unseen:
+    def unseen(rows: Array) -> Array:
+        centred = targets[rows] - targets.mean(axis=0) * intercept
+        smoother = Smoother(basis(rows), squares, centred, intercept / len(targets), projected)
+        return targets[rows] - smoother.residuals(penalty)
+
+    return unseen
+
+
 def sample_sizes(targets: Array, weights: Array | None = None) -> Array:
     """The norms that errors are relative to, with a floor so that no vanishing target decides a fit."""
     weights = np.ones(targets.shape[1]) if weights is None else weights
@@ -110,7 +130,8 @@ def fit_ridge(
     penalty, error = smoother.best_penalty(sample_sizes(targets, weights), decades=26)
     projected = basis.T @ targets - np.outer(basis.sum(axis=0), mean)
     coefficients = (modes.T * (values / (values**2 + penalty))) @ projected
-    return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error)
+    unseen = leave_out(basis.__getitem__, values**2, projected, penalty, targets, intercept)
+    return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error, unseen)
 
 
 def fit_ridge_in_blocks(
@@ -140,4 +161,7 @@ def fit_ridge_in_blocks(
     )
     penalty, error = smoother.best_penalty(sample_sizes(targets[rows], weights), decades=20)
     coefficients = (whitening * (squares / (squares + penalty))) @ projected
-    return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error)
+    unseen = leave_out(
+        lambda rows: (features(rows) - centre) @ whitening, squares, projected, penalty, targets, intercept
+    )
+    return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error, unseen)

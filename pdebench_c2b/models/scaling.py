@@ -9,6 +9,8 @@ from pdebench_c2b.models.base import State
 from pdebench_c2b.models.linalg import principal_components
 
 _WHITENED_RANKS = (4, 16, 64)
+_KNEES = (0.2, 0.02)
+"""Where a logarithmic scale turns linear, relative to the root mean square."""
 
 
 def sensor_deviations(inputs: Array) -> Array:
@@ -19,21 +21,39 @@ def sensor_deviations(inputs: Array) -> Array:
 
 
 def scalings(inputs: Array) -> Iterator[State]:
-    """One scale for all sensors, a scale for each, and whitenings of the leading principal components."""
-    centre, deviations = inputs.mean(axis=0), sensor_deviations(inputs)
+    """One scale for all sensors, one for each, whitenings of the leading components, and signed logarithms."""
+    deviations = sensor_deviations(inputs)
     alive = np.isfinite(deviations).astype(float)
-    values, modes = principal_components((inputs - centre) * alive, max(_WHITENED_RANKS) + 1)
-    ranks = [rank for rank in _WHITENED_RANKS if rank < len(values) and rank <= len(inputs) // 4]
-    for gains, rank in [(alive, 0), (1 / deviations, 0), *((alive, rank) for rank in ranks)]:
-        damping = 1 - values[rank] / values[:rank] if rank else np.zeros(0)
-        scaling = {"centre": centre, "gains": gains, "modes": modes[:rank].copy(), "damping": damping}
-        radius = np.linalg.norm(scaled(scaling, inputs)) / np.sqrt(len(inputs))
-        yield scaling | {"gains": gains / (radius or 1)}
+    values, modes = principal_components((inputs - inputs.mean(axis=0)) * alive, max(_WHITENED_RANKS) + 1)
+
+    def scaling(gains: Array, rank: int = 0, knee: float = 0.0) -> State:
+        state = {
+            "knee": np.array([knee]),
+            "centre": compressed(inputs, knee).mean(axis=0),
+            "gains": gains,
+            "modes": modes[:rank].copy(),
+            "damping": 1 - values[rank : rank + 1] / values[:rank] if rank else np.zeros(0),
+        }
+        radius = np.linalg.norm(scaled(state, inputs)) / np.sqrt(len(inputs))
+        return state | {"gains": gains / (radius or 1)}
+
+    yield scaling(alive)
+    yield scaling(1 / deviations)
+    for rank in _WHITENED_RANKS:
+        if rank < len(values) and rank <= len(inputs) // 4:
+            yield scaling(alive, rank)
+    for knee in _KNEES:
+        yield scaling(alive, knee=knee * float(np.linalg.norm(inputs)) / np.sqrt(inputs.size))
+
+
+def compressed(inputs: Array, knee: float) -> Array:
+    """A signed logarithm that is linear below `knee`; 0 leaves the values as they are."""
+    return np.arcsinh(inputs / knee) if knee else inputs
 
 
 def scaled(scaling: State, inputs: Array) -> Array:
     """Observations with a mean of 0 and a mean squared norm of 1."""
-    values = inputs - scaling["centre"]
+    values = compressed(inputs, scaling["knee"][0]) - scaling["centre"]
     values *= scaling["gains"]
     if len(modes := scaling["modes"]):
         values -= (values @ modes.T * scaling["damping"]) @ modes

@@ -1,0 +1,77 @@
+"""A U-Net that corrects the first reconstruction, and reads the sensors too where they lie on its domain."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdebench_c2b.data.dataset import Layout
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
+from pdebench_c2b.models.base import State, part, prefixed
+from pdebench_c2b.models.coarse import moved
+from pdebench_c2b.models.evidence import Evidence, cell_weights, is_l1, norms, spread, target_sizes
+from pdebench_c2b.models.linalg import blocks
+from pdebench_c2b.models.neural import array, tensor, weights_of, with_weights
+from pdebench_c2b.models.scaling import compressed
+from pdebench_c2b.models.trainer import Schedule, train
+from pdebench_c2b.models.unet import UNet
+
+_BATCH, _RATE, _DECAY = 16, 5e-3, 0.05
+_FLOPS_PER_CELL = 4e4
+
+
+def applies_to(layout: Layout) -> bool:
+    return not layout.target_grid.scattered and len(layout.target_grid.axes) <= 3
+
+
+def steps_for(samples: int) -> float:
+    return min(samples**2 / 16, 36 * samples**0.5)
+
+
+def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], torch.device]) -> State:
+    layout, residuals = evidence.layout, targets - evidence.first
+    device = device_for(_FLOPS_PER_CELL * _BATCH * targets.shape[1])
+    state = {
+        "level": np.array([targets.mean()]),
+        "contrast": spread(targets - targets.mean()),
+        "scale": spread(residuals),
+    }
+    if aligned_axes(layout):
+        sensors = as_fields(layout, compressed(evidence.inputs, evidence.knee))
+        state["centre"] = sensors.mean(axis=0)
+        state["mixer"] = channel_mixer(sensors - state["centre"])
+    images, goals = _images(state, evidence).to(device), tensor(residuals / state["scale"], device)
+    sizes = target_sizes(targets / state["scale"], layout)
+    weights, importance = tensor(cell_weights(layout), device), tensor(sizes.mean() / sizes, device)
+    network = UNet(images.shape[1], layout.target_grid.shape).to(device)
+
+    def loss(rows: Tensor | slice) -> Tensor:
+        errors = norms(network(images[rows]).flatten(1) - goals[rows], weights, is_l1(layout))
+        return (errors * importance[rows]).mean()
+
+    train(network, loss, len(goals), Schedule(steps, _BATCH, _RATE, _DECAY))
+    return state | prefixed("network", weights_of(network))
+
+
+@torch.no_grad()
+def predict(state: State, evidence: Evidence) -> Array:
+    images = _images(state, evidence)
+    network = with_weights(UNet(images.shape[1], evidence.layout.target_grid.shape), part("network", state))
+    outputs = torch.cat([network(images[block]).flatten(1) for block in blocks(len(images), 32)])
+    return evidence.first + array(outputs) * state["scale"]
+
+
+def _images(state: State, evidence: Evidence) -> Tensor:
+    """(sample, channel, *mesh)"""
+    layout, grid = evidence.layout, evidence.layout.target_grid
+    channels = [tensor((evidence.first - state["level"]) / state["contrast"])]
+    if "mixer" in state:
+        sensors = (as_fields(layout, compressed(evidence.inputs, evidence.knee)) - state["centre"]) @ state[
+            "mixer"
+        ]
+        channels += [
+            tensor(moved(each, sensor_places(layout), grid, 1)) for each in np.moveaxis(sensors, 2, 0)
+        ]
+    return torch.stack(channels, dim=1).view(-1, len(channels), *grid.shape)
