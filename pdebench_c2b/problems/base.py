@@ -75,7 +75,9 @@ class Problem(ABC):
         size = self.mesh_grid(self.resolution).size
         require_memory(_SOLVER_BYTES * size, f"Solving at resolution {self.resolution}", "lower it")
         step = _SOLVER_BATCH * max(1, _VALUES_AT_ONCE // (_SOLVER_BATCH * size))
-        observation = np.empty((len(latent), *self.sensor_grid().shape))
+        sensors = self.sensor_grid()
+        require_memory(32 * len(latent) * sensors.size, "This batch", "use fewer sensors or samples")
+        observation = np.empty((len(latent), *sensors.shape))
         for start in range(0, len(latent), step):
             part = slice(start, start + step)
             observation[part] = self.forward(self.target(latent[part], self.resolution))

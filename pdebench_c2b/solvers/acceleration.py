@@ -14,6 +14,9 @@ from pdebench_c2b.solvers.multigrid import Multigrid
 from pdebench_c2b.solvers.simd import LANES, lanes, zero
 from pdebench_c2b.solvers.sweep import Sweeper
 
+# Diffusion and the cycle both fall short on short waves; slower diffusion makes up for it, and saves a sweep.
+_SLOWER = 0.7
+
 
 class AcceleratedTransport:
     """Call `prepare` whenever the sweeper's σ has changed."""
@@ -33,7 +36,7 @@ class AcceleratedTransport:
         ordinates, diffusion = self._sweeper.ordinates, self._diffusion
         cosines = np.stack([ordinates.x, ordinates.y])
         first, second = (4 * (cosines**power * ordinates.weights).sum(axis=1) for power in (1, 2))
-        _corner_conductances(self._sweeper.sigma, first, second, diffusion.west, diffusion.south)
+        _corner_conductances(self._sweeper.sigma, first, _SLOWER * second, diffusion.west, diffusion.south)
         diffusion.coarsen()
 
     def apply(self, p: Array, out: Array) -> Array:
