@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import secrets
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -29,6 +30,18 @@ def existing_file(path: PathLike) -> Path:
             f"{path} is a folder; name a file." if path.is_dir() else f"There is no file {path}."
         )
     return path
+
+
+def require_file_name(path: Path) -> None:
+    if path.is_dir():
+        raise BenchError(f"{path} is a folder; name the file to write.")
+
+
+def require_writable(folder: Path) -> None:
+    """Find out before long work, not after it."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 def file_stem(name: str) -> str:
@@ -85,11 +98,14 @@ def exclusive(path: Path) -> Iterator[None]:
             leftover.unlink()
         yield
     finally:
+        with contextlib.suppress(OSError):  # filelock notices a removed lock file and takes a new one
+            Path(lock.lock_file).unlink()
         lock.release()
 
 
 @contextlib.contextmanager
 def output_file(path: Path, force: bool) -> Iterator[Path]:
     """`replacing` for a file that the user named: other content is kept unless `force` is set."""
+    require_file_name(path)
     with exclusive(path), replacing(path, overwrite=force) as temporary:
         yield temporary

@@ -115,7 +115,7 @@ class Grid:
             for ours, theirs in zip(self.axes, other.axes, strict=True)
         )
 
-    def crop(self, box: Sequence[tuple[float, float]]) -> tuple["Grid", tuple[Array, ...]]:
+    def crop(self, box: Sequence[tuple[float, float]]) -> tuple["Grid", Any]:
         """The part inside `box`, a (low, high) for each dimension, and the index that selects it."""
         dimensions = self.points.shape[1]
         if len(box) != dimensions:
@@ -134,7 +134,7 @@ class Grid:
                 )
             axes.append(Axis(axis.name, axis.points[inside], axis.weights[inside]))
             indices.append(inside)
-        return Grid(*axes), np.ix_(*indices)
+        return Grid(*axes), (..., *np.ix_(*indices))
 
     def resample(self, values: Array, onto: "Grid", degree: int = 1) -> Array:
         """Interpolate `values` (sample, *shape) with splines of `degree`; 0 takes the nearest point."""

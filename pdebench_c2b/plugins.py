@@ -1,14 +1,17 @@
 """Find a problem or model class by name, as `file.py:Class`, as `module:Class`, or by entry point."""
 
+import ast
 import contextlib
 import difflib
 import hashlib
 import importlib
+import importlib.resources
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 from pdebench_c2b.errors import BenchError
 
@@ -37,6 +40,13 @@ class Registry:
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.built_in, *self.installed()]))
+
+    def summary(self, name: str) -> str:
+        """The first line of a built-in class's docstring, read without importing it."""
+        module, _, class_name = self.built_in[name].partition(":")
+        source = importlib.resources.files(self.package).joinpath(f"{module}.py").read_bytes()
+        cls = next(node for node in ast.parse(source).body if getattr(node, "name", "") == class_name)
+        return (ast.get_docstring(cast(ast.ClassDef, cls)) or "").partition("\n")[0]
 
     def find(self, reference: str | type) -> Plugin:
         if isinstance(reference, type):

@@ -4,7 +4,6 @@ resolution: Annotated[int, Meta(ge=4, le=4096)] = 80
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -17,7 +16,6 @@ from pdebench_c2b.errors import BenchError
 T = TypeVar("T")
 
 
-@functools.cache
 def _annotations(cls: type) -> dict[str, Any]:
     if not dataclasses.is_dataclass(cls):
         return {}
@@ -43,7 +41,7 @@ def validate_settings(owner: object) -> None:
 
 def configure(cls: type[T], settings: Mapping[str, Any], name: str) -> T:
     """Build `cls` with `settings`, whose keys may be in any letter case."""
-    annotations = _annotations(cls)  # type: ignore[arg-type]
+    annotations = _annotations(cls)
     keys = {_canonical(key): key for key in annotations}
     chosen = {}
     for typed, value in settings.items():

@@ -54,9 +54,9 @@ def _file_of(name: str) -> Path | None:
     top, *inner = name.split(".")
     if name in sys.modules:
         origin = getattr(sys.modules[name], "__file__", None)
-    elif top in sys.modules and not hasattr(sys.modules[top], "__path__"):
-        origin = None
-    elif (spec := importlib.util.find_spec(top)) is None:
+    elif (top in sys.modules and not hasattr(sys.modules[top], "__path__")) or (
+        spec := importlib.util.find_spec(top)
+    ) is None:
         origin = None
     elif inner:
         places = [Path(folder, *inner) for folder in spec.submodule_search_locations or ()]

@@ -1,5 +1,6 @@
 """The baseline for transfer that trains nothing: interpolate the prediction from the old mesh."""
 
+import importlib
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -22,6 +23,9 @@ class Interpolated:
     source: Grid
     onto: Grid | None = None
     degree: int = 1
+
+    def __post_init__(self) -> None:
+        importlib.import_module("scipy.interpolate")  # now, so that it is not timed as part of the transfer
 
     def finetune(self, train: Dataset, seed: int) -> Self:
         """Take the spline degree that best matches the training targets on the new mesh."""

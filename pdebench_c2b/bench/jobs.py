@@ -4,16 +4,17 @@ import contextlib
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from pdebench_c2b.bench.examples import examples_of, rounded
 from pdebench_c2b.bench.interpolated import Interpolated
-from pdebench_c2b.bench.metrics import relative_errors
-from pdebench_c2b.bench.records import Result, Trial
+from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
+from pdebench_c2b.bench.records import Examples, Result, Trial
 from pdebench_c2b.bench.spec import ModelSpec
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError
@@ -32,7 +33,7 @@ class Job:
     """Samples on another mesh, for trials that transfer from it."""
 
 
-def run_job(job: Job) -> list[Result]:
+def run_job(job: Job) -> list[Result | Examples]:
     """A model's failure is a result too, so that it stops no other trial."""
     seed = job.trials[0].seed
     # Taken first, as a model may change its training arrays in place.
@@ -45,7 +46,7 @@ def run_job(job: Job) -> list[Result]:
             seconds = _timed(lambda: model.fit(job.train if job.pretrain is None else job.pretrain, seed))[1]
         except (Exception, SystemExit) as error:
             return [Result(trial, failure=describe(error)) for trial in job.trials]
-        return [_result(job, trial, model, seconds, mean_target) for trial in job.trials]
+        return [record for trial in job.trials for record in _scored(job, trial, model, seconds, mean_target)]
 
 
 def seed_everything(seed: int) -> None:
@@ -60,7 +61,9 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}"
 
 
-def _result(job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target: Array) -> Result:
+def _scored(
+    job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target: Array
+) -> Iterator[Result | Examples]:
     try:
         model = parent
         if job.pretrain is not None and trial.transfer is not None:
@@ -70,6 +73,7 @@ def _result(job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target
         limit = getattr(model, "test_samples", None)
         observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
         prediction, predict_seconds = _timed(lambda: model.predict(observation))
+        prediction = checked_prediction(prediction, truth.shape)
         weights = job.train.target_grid.weights
         errors = relative_errors(prediction, truth, weights)
         if not all(np.isfinite(values.mean()) for values in errors.values()):
@@ -77,11 +81,12 @@ def _result(job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target
         baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, weights)
         parameters = getattr(model, "parameters", None)
     except (Exception, SystemExit) as error:
-        return Result(trial, failure=describe(error))
-    rounded = {
-        metric: [float(f"{value:.6g}") for value in values.tolist()] for metric, values in errors.items()
-    }
-    return Result(
+        yield Result(trial, failure=describe(error))
+        return
+    if trial.seed == 0:
+        yield examples_of(trial, model, job.train.target_grid, truth, prediction, errors[trial.data.metric])
+    by_sample = {metric: rounded(values, digits=6) for metric, values in errors.items()}
+    yield Result(
         trial,
         errors={metric: float(values.mean()) for metric, values in errors.items()},
         mean_predictor_errors={metric: float(values.mean()) for metric, values in baseline.items()},
@@ -91,7 +96,7 @@ def _result(job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target
         predict_seconds=predict_seconds / len(truth),
         parameters=int(parameters) if isinstance(parameters, int | np.integer) else None,
         choice=str(getattr(model, "choice", "")),
-        sample_errors=msgspec.Raw(msgspec.json.encode(rounded)),
+        sample_errors=msgspec.Raw(msgspec.json.encode(by_sample)),
     )
 
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
-from pdebench_c2b.bench.records import Diagnostics, Result, Trial
+from pdebench_c2b.bench.records import Data, Diagnostics, Result, Trial
 from pdebench_c2b.bench.statistics import half_width, power_law_slope, ranks, theory_slope
-from pdebench_c2b.bench.store import Store
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
@@ -68,6 +67,9 @@ class Line:
     trial: Trial
     """Any of its trials."""
     cells: dict[int, Cell]
+    slope: float | None = field(init=False)
+    slope_low: float | None = field(init=False)
+    slope_high: float | None = field(init=False)
 
     def __post_init__(self) -> None:
         self.is_reference = any(result.reference for cell in self.cells.values() for result in cell.results)
@@ -105,10 +107,12 @@ class Table:
         return {n: error for n, cell in cells if (error := cell.mean_predictor_error) is not None}
 
 
-def tabulate(results: Iterable[Result], store: Store, metric: str | None = None) -> list[Table]:
+def tabulate(
+    results: Iterable[Result], diagnostics: Callable[[Data], Diagnostics | None], metric: str | None = None
+) -> list[Table]:
     """`metric` defaults to each dataset's own."""
     tables = [
-        _table(group, metric or group[0].trial.data.metric, store.diagnostics(group[0].trial.data))
+        _table(group, metric or group[0].trial.data.metric, diagnostics(group[0].trial.data))
         for group in _grouped(results, lambda result: result.trial.table_key).values()
     ]
     return sorted(tables, key=_reading_order)

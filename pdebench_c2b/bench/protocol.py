@@ -13,7 +13,6 @@ PROTOCOL_VERSION = 1
 
 
 class _Stream(IntEnum):
-    # Clear of 0 and 1, the splits that address a sample's own stream.
     SUBSET = 10
     TRAINING_NOISE = 11
     TEST_NOISE = 12

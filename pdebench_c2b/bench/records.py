@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from pdebench_c2b.bench.protocol import PROTOCOL_VERSION
+from pdebench_c2b.grid import Axis, Grid
 from pdebench_c2b.version import __version__
 
 Region = tuple[tuple[float, float], ...]
@@ -21,6 +22,10 @@ class Data(Struct, frozen=True, gc=False):
     mesh: int
     metric: str
     latents: int
+    recipe: str
+    """A digest of the problem, settings, seed, mesh and sample counts."""
+    sketch: tuple[float, ...]
+    """Sums over some samples. With `recipe`, they recognize the same data after another machine's rounding."""
     region: Region = ()
 
     @property
@@ -95,6 +100,23 @@ class Result(Struct, frozen=True, gc=False):
 
     def errors_by_sample(self) -> dict[str, list[float]]:
         return msgspec.json.decode(self.sample_errors, type=dict[str, list[float]])
+
+
+class Examples(Struct, frozen=True):
+    """Pictures of one trial, thinned to a few thousand points. Fields are flat, in C order."""
+
+    trial: Trial
+    axes: dict[str, list[Any]]
+    samples: dict[str, int]
+    """The index of the "median" and the "worst" test sample."""
+    truths: dict[str, list[float]]
+    predictions: dict[str, list[float]]
+    basis: list[list[float]]
+    """The first learned basis functions, where the model has any."""
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(*(Axis.at(name, points) for name, points in self.axes.items()))
 
 
 class Diagnostics(Struct, frozen=True):

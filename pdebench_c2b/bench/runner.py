@@ -15,6 +15,7 @@ from pdebench_c2b.bench.spec import Device, ModelSpec
 from pdebench_c2b.bench.store import Store
 from pdebench_c2b.bench.study import Study
 from pdebench_c2b.console import notify, progress
+from pdebench_c2b.files import require_writable
 from pdebench_c2b.limits import listed, require_memory
 from pdebench_c2b.pool import Pool, WorkerDiedError
 
@@ -88,7 +89,7 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
     count = sum(len(trials) for _, trials in missing)
     notify(f"{len(results)} trials: {len(results) - count} stored, {count} to run")
     if missing:
-        store.require_writable()
+        require_writable(store.folder)
         for curve, trials in missing:
             dataset = curve.source.dataset
             size = (trials[0].n + dataset.n_test) * dataset.sample_bytes
@@ -106,12 +107,14 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
                 outcome = [Result(trial, failure=str(outcome)) for trial in job.trials]
             for result in outcome:
                 store.save(result)
+                if not isinstance(result, Result):
+                    continue
                 trial = result.trial
                 results[trial.name] = result
                 if result.failure and (trial.model, result.failure) not in reported:
                     reported.add((trial.model, result.failure))
                     notify(f"{trial.model} failed on {trial.data.problem} at n = {trial.n}: {result.failure}")
-            advance(len(outcome))
+            advance(len(job.trials))
     for source in {curve.source.data.key: curve.source for curve in curves}.values():
         if store.diagnostics(source.data) is None and source.dataset.n_test:
             store.save(diagnose(source))

@@ -1,9 +1,11 @@
 """The datasets of a study: found or generated, checked, and described for the records."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,13 +15,15 @@ from pdebench_c2b.console import notify
 from pdebench_c2b.data.dataset import Dataset, Layout
 from pdebench_c2b.data.generate import DEFAULT_TEST, DEFAULT_TRAIN, planned_files, write_files
 from pdebench_c2b.data.reader import load, read_layout
-from pdebench_c2b.data.recipe import Recipe
+from pdebench_c2b.data.recipe import ProblemLike, Recipe
 from pdebench_c2b.errors import BenchError
-from pdebench_c2b.files import existing_file
+from pdebench_c2b.files import PathLike, as_path, existing_file
+from pdebench_c2b.limits import listed
 from pdebench_c2b.pool import Pool
 
 _IN_MEMORY_BYTES = 2**27
 _DEFAULT_SIZE_COUNT = 5
+_SKETCHED_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,12 @@ class Source:
         dataset = load(path, lazy=existing_file(path).stat().st_size > _IN_MEMORY_BYTES)
         if region:
             grid, index = dataset.target_grid.crop(region)
-            dataset = replace(dataset, target=dataset.target[:][:, *index], target_grid=grid)
+            dataset = replace(dataset, target=dataset.target[:][index], target_grid=grid)
         provenance = dataset.provenance
         described = provenance.problem, provenance.mesh, provenance.metric, len(dataset.latent_names)
-        return cls(dataset, Data(dataset.checksum, path.name, *described, region))
+        return cls(
+            dataset, Data(dataset.checksum, path.name, *described, _recipe(dataset), _sketch(dataset), region)
+        )
 
     def require_scorable(self) -> None:
         if not self.dataset.n_test:
@@ -69,6 +75,39 @@ class Wanted:
     def provide(self, pool: Pool) -> None:
         if self.recipe is not None:
             write_files(self.recipe, self.files, pool)
+
+
+def _recipe(dataset: Dataset) -> str:
+    described = vars(dataset.provenance) | {
+        "package_version": "",
+        "samples": (dataset.n_train, dataset.n_test),
+    }
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _sketch(dataset: Dataset) -> tuple[float, ...]:
+    parts = [
+        part.arrays[name][:_SKETCHED_SAMPLES]
+        for part in (dataset.train, dataset.test)
+        for name in ("observation", "target")
+    ]
+    return tuple(float(np.abs(values).ravel() @ np.linspace(0, 1, values.size)) for values in parts)
+
+
+def provided_file(
+    problem: ProblemLike,
+    mesh: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_seed: int = 0,
+    data_dir: PathLike = "datasets",
+    **pool: Any,
+) -> Path:
+    """A problem's dataset as it is, or a default one if there is none."""
+    wanted = Wanted.generated(
+        Recipe.of(problem, settings, data_seed), listed(mesh), as_path(data_dir), None, None
+    )
+    wanted.provide(Pool(**pool))
+    return next(iter(wanted.files))
 
 
 def training_sizes(path: Path, layout: Layout, asked: Sequence[int]) -> list[int]:

@@ -1,6 +1,5 @@
 """A folder of results: one checksummed JSON file for each trial."""
 
-import os
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import TypeVar
 
 import msgspec
 
-from pdebench_c2b.bench.records import Data, Diagnostics, Result, Trial, diagnostics_name
+from pdebench_c2b.bench.records import Data, Diagnostics, Examples, Result, Trial, diagnostics_name
 from pdebench_c2b.errors import BenchError, check_format_version
-from pdebench_c2b.files import replacing, writing
+from pdebench_c2b.files import replacing
 
 FORMAT_VERSION = 1
+_FOLDERS: dict[type, str] = {Result: "trials", Examples: "examples", Diagnostics: "datasets"}
 
-Record = TypeVar("Record", Result, Diagnostics)
+Record = TypeVar("Record", Result, Examples, Diagnostics)
 
 
 class _Envelope(msgspec.Struct, gc=False):
@@ -28,43 +28,31 @@ class Store:
     folder: Path
 
     def results(self) -> list[Result]:
-        return [_read(path, Result) for path in self._files("trials")]
+        paths = (self.folder / _FOLDERS[Result]).glob("[!.]*.json")
+        return [_read(path, Result) for path in sorted(paths, key=str)]
 
     def result(self, trial: Trial) -> Result | None:
-        path = self._path("trials", trial.name)
-        return _read(path, Result) if path.exists() else None
+        return self._find(Result, trial.name)
+
+    def examples(self, trial: Trial) -> Examples | None:
+        return self._find(Examples, trial.name)
 
     def diagnostics(self, data: Data) -> Diagnostics | None:
-        path = self._path("datasets", diagnostics_name(data))
-        return _read(path, Diagnostics) if path.exists() else None
+        return self._find(Diagnostics, diagnostics_name(data))
 
-    def save(self, record: Result | Diagnostics) -> None:
-        is_result = isinstance(record, Result)
-        path = self._path("trials" if is_result else "datasets", _name_of(record))
+    def save(self, record: Result | Examples | Diagnostics) -> None:
+        path = self._path(type(record), record.name if isinstance(record, Diagnostics) else record.trial.name)
         content = msgspec.json.encode(record)
         envelope = _Envelope(FORMAT_VERSION, zlib.crc32(content), msgspec.Raw(content))
         with replacing(path) as temporary:
             temporary.write_bytes(msgspec.json.encode(envelope))
 
-    def require_writable(self) -> None:
-        """Find out before the first fit, not after it."""
-        import tempfile
+    def _path(self, kind: type, name: str) -> Path:
+        return self.folder / _FOLDERS[kind] / f"{name}.json"
 
-        with writing(self.folder):
-            (self.folder / "trials").mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder / "trials").close()
-
-    def _path(self, kind: str, name: str) -> Path:
-        return self.folder / kind / f"{name}.json"
-
-    def _files(self, kind: str) -> list[Path]:
-        folder = self.folder / kind
-        names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 - thrice as fast as glob
-        return [folder / name for name in sorted(names) if name.endswith(".json") and name[0] != "."]
-
-
-def _name_of(record: Result | Diagnostics) -> str:
-    return record.trial.name if isinstance(record, Result) else record.name
+    def _find(self, kind: type[Record], name: str) -> Record | None:
+        path = self._path(kind, name)
+        return _read(path, kind) if path.exists() else None
 
 
 def _read(path: Path, kind: type[Record]) -> Record:

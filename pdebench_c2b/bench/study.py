@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from pdebench_c2b.bench.spec import ModelLike, TrainingRecipe
 from pdebench_c2b.data.recipe import ProblemLike
@@ -15,7 +15,7 @@ from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, who
 from pdebench_c2b.settings import choice
 
 T = TypeVar("T")
-OneOrMore = T | Iterable[T] | None
+OneOrMore: TypeAlias = T | Iterable[T] | None
 
 _SINGULARS = {"model": "models", "problem": "problems", "dataset": "datasets", "size": "sizes"}
 

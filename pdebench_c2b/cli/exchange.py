@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
+from pdebench_c2b.cli import options as shared
 from pdebench_c2b.console import printable
-
-_force = click.option("--force", is_flag=True, help="Replace an output file that has other content.")
 
 
 def _per_axis(name: str, meaning: str) -> Any:
@@ -33,12 +32,8 @@ def _per_axis(name: str, meaning: str) -> Any:
 @click.option("--name", help="The problem's name on the leaderboard.  [default: the stem of --out]")
 @click.option("--metric", default="l2", metavar="l1|l2|max", show_default=True, help="The norm of the error.")
 @click.option("--d-low", default=0, help="The size of C2BNet's basis.  [default: the model's own]")
-@click.option("--header/--no-header", default=None, help="CSV: whether a first row of numbers is a header.")
-@click.option(
-    "--row-labels/--no-row-labels", default=None, help="CSV: whether the first column holds labels."
-)
-@click.option("--decimal", metavar="point|comma", help="CSV: the decimal mark.")
-@_force
+@shared.reading_tables
+@shared.force
 def import_command(source: str, **options: Any) -> None:
     """Convert other people's arrays into a dataset file.
 
@@ -56,7 +51,7 @@ def import_command(source: str, **options: Any) -> None:
 @click.option(
     "--format", "kind", type=click.Choice(["npz", "mat"], case_sensitive=False), help="[default: npz]"
 )
-@_force
+@shared.force
 def export_command(file: str, out: str | None, kind: str | None, force: bool) -> None:
     """Write a dataset as .npz or .mat."""
     from pdebench_c2b.data.export import export
@@ -71,7 +66,7 @@ def export_command(file: str, out: str | None, kind: str | None, force: bool) ->
 @click.option("--samples", default=8, show_default=True, help="How many samples to solve again.")
 @click.option("--problem", metavar="SPEC", help="Your own problem, as FILE.py:Class or module:Class.")
 def verify_command(file: str, samples: int, problem: str | None) -> None:
-    """Check a dataset's checksum, and solve some of its samples again."""
+    """Check a dataset's checksum and re-solve some samples."""
     from pdebench_c2b.data.verify import verify
 
     click.echo(printable(verify(file, samples, problem)))
@@ -81,7 +76,7 @@ def verify_command(file: str, samples: int, problem: str | None) -> None:
 @click.argument("file")
 @click.option("--out", metavar="PNG", help="[default: named as FILE, in this folder]")
 @click.option("--samples", default=4, show_default=True, help="How many samples to draw.")
-@_force
+@shared.force
 def plot_command(file: str, out: str | None, samples: int, force: bool) -> None:
     """Draw some targets and observations of a dataset."""
     from pdebench_c2b.report.samples import plot_samples

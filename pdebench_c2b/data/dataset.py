@@ -53,7 +53,7 @@ class Layout:
     @property
     def split(self) -> Array:
         """0 for a training sample and 1 for a test sample. Training samples come first."""
-        return np.repeat(np.int8([0, 1]), [self.n_train, self.n_test])
+        return np.repeat(np.array([0, 1], np.int8), [self.n_train, self.n_test])
 
     @property
     def sample_axes(self) -> dict[str, dict[str, int]]:
@@ -99,7 +99,7 @@ class Dataset(Layout):
     def _rows(self, start: int, stop: int, **counts: Any) -> Self:
         from pdebench_c2b.data.lazy import LazyArray
 
-        parts = {
+        parts: dict[str, Any] = {
             name: array.window(start, stop) if isinstance(array, LazyArray) else array[start:stop]
             for name, array in self.arrays.items()
         }

@@ -72,11 +72,15 @@ def _require_fits_mat(layout: Layout) -> None:
 
 
 def _write_mat(path: Path, dataset: Dataset) -> None:
-    from scipy.io import savemat
-
     variables = {name: array[:] for name, array in dataset.arrays.items()} | _description(dataset)
     if dataset.latent_names:
         variables["parameter"] = variables["parameter"].astype(object)  # a cell array, which is not padded
+    save_mat(path, variables)
+
+
+def save_mat(path: Path, variables: dict[str, Array]) -> None:
+    from scipy.io import savemat
+
     with path.open("wb") as file:
         savemat(file, variables, oned_as="column")
         file.seek(0)

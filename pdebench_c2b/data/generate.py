@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pdebench_c2b.console import notify, progress
 from pdebench_c2b.data.blocks import Block, solve_block
 from pdebench_c2b.data.dataset import Dataset, Layout
 from pdebench_c2b.data.journal import Journal
 from pdebench_c2b.data.reader import BLOCK_BYTES, load
-from pdebench_c2b.data.recipe import ProblemLike, Recipe
+from pdebench_c2b.data.recipe import ProblemLike, Recipe, problem_list
 from pdebench_c2b.data.writer import dataset_writer
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, exclusive, replacing, writing
@@ -24,7 +26,7 @@ _BLOCK_SAMPLES = 128
 
 
 def generate(
-    problem: ProblemLike,
+    problem: ProblemLike | Iterable[ProblemLike],
     mesh: int | Iterable[int] | None = None,
     *,
     train: int = DEFAULT_TRAIN,
@@ -36,11 +38,14 @@ def generate(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[Path]:
-    """Write one file for each mesh and return their paths. An existing file is kept or extended."""
-    recipe = Recipe.of(problem, settings, seed)
-    files = planned_files(recipe, mesh, train, test, data_dir)
-    write_files(recipe, files, Pool(workers, scheduler), force)
-    return list(files)
+    """Write a file for each problem and mesh, or keep or extend one that exists. Return their paths."""
+    recipes = [Recipe.of(each, settings, seed) for each in problem_list(problem)]
+    if not recipes:
+        raise BenchError("Name a problem to generate.")
+    plans = [planned_files(recipe, listed(mesh), train, test, data_dir) for recipe in recipes]
+    for recipe, files in zip(recipes, plans, strict=True):
+        write_files(recipe, files, Pool(workers, scheduler), force)
+    return [path for files in plans for path in files]
 
 
 def planned_files(
@@ -114,7 +119,7 @@ def _write(
     def all_blocks() -> Iterator[Block]:
         for split, count in enumerate(counts):
             parts = [(each.train, each.test)[split] for each in existing]
-            earlier = max(parts, key=len).observation if parts else []
+            earlier = max(parts, key=len).observation if parts else np.empty(0)
             for start in range(0, count, step):
                 indices = range(start, min(start + step, count))
                 known = journal.get(split, indices)

@@ -33,7 +33,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 def damaged(path: Path, cause: str) -> BenchError:
     return BenchError(
-        f"{path} is damaged or is not HDF5 ({cause}); restore it, or make it again with --force."
+        f"{path} is damaged or is not HDF5 ({cause}); replace it with a good copy, or delete it and make it again."
     )
 
 

@@ -45,8 +45,15 @@ class Recipe:
 
     def latents(self, split: int, indices: range | list[int]) -> Array:
         """Each sample has its own random stream, so that it depends on nothing but its address."""
-        streams = (np.random.default_rng([self.seed, split, index]) for index in indices)
-        return np.array([self.problem.draw(rng) for rng in streams], dtype=float)
+        # Philox is counter-based: moving to a sample's stream costs a tenth of seeding a new generator.
+        stream = np.random.Philox(self.seed)
+        rng, start = np.random.Generator(stream), stream.state
+        latents = []
+        for index in indices:
+            start["state"]["counter"][2:] = index, split
+            stream.state = start
+            latents.append(self.problem.draw(rng))
+        return np.array(latents, dtype=float)
 
     def layout(self, mesh: int, n_train: int, n_test: int) -> Layout:
         problem = self.problem

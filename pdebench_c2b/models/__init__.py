@@ -18,5 +18,6 @@ MODELS = Registry(
         "symmetric-kernel": "auto:SymmetricKernel",
         "local-net": "auto:LocalNet",
         "refiner": "auto:Refiner",
+        "gauss-newton": "gauss_newton:GaussNewton",
     },
 )

@@ -16,6 +16,8 @@ from pdebench_c2b.models.perceptron import Perceptron, relu_network
 from pdebench_c2b.models.recipes import fit_plain
 from pdebench_c2b.models.target_basis import TargetBasis
 
+_OLD_DIRECTIONS_SUFFICE = 0.01
+
 
 @dataclass(eq=False)
 class C2BNet(BasisNetwork):
@@ -86,11 +88,15 @@ class C2BNet(BasisNetwork):
         return np.maximum(self.coefficient_network(scaled_inputs(self.state, inputs)), 0)
 
     def _solve_basis(self, coefficients: Array, targets: Array) -> State:
-        """Ridge regression, whose penalty spares the directions that the old basis made use of."""
+        """Ridge regression, first on the directions that the old basis used: the rest were never trained."""
         usage, directions = np.linalg.eigh(self.state["basis"] @ self.state["basis"].T)
         usage = np.maximum(usage, 0) / (usage[-1] or 1)
         used = directions * np.sqrt(np.where(usage > 1e-12, usage, 0))
         fit = fit_ridge(coefficients @ used, targets, self._weights)
+        if fit.error > _OLD_DIRECTIONS_SUFFICE:
+            free = fit_ridge(coefficients, targets, self._weights)
+            if free.error < 0.8 * fit.error:
+                return {"basis": free.coefficients, "offset": free.intercept}
         return {"basis": used @ fit.coefficients, "offset": fit.intercept}
 
     def _descend_basis(self, coefficients: Array, targets: Array) -> State:

@@ -1,5 +1,7 @@
 """DeepONet (Lu, Jin, Pang, Zhang and Karniadakis, arXiv:1910.03193)."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -46,10 +48,9 @@ class DeepONet(BasisNetwork):
         points = self.layout.target_grid.points
         spans = np.ptp(points, axis=0)
         state = {"middle": points.min(axis=0) + spans / 2, "radius": np.where(spans > 0, spans / 2, 1)}
-        points = (points - state["middle"]) / state["radius"]
         with seeded(seed):
             fit = self._fit_in_two_steps if self.recipe == "tuned" else self._fit_jointly
-            scaling, branch, trunk = fit(inputs, targets, points, seed)
+            scaling, branch, trunk = fit(inputs, targets, functools.partial(_unit, state), seed)
         state |= scaling | prefixed("branch", branch.state) | prefixed("trunk", weights_of(trunk))
         return state | {"functions": self._query(state), "is_finetuned": np.array(False)}
 
@@ -64,7 +65,7 @@ class DeepONet(BasisNetwork):
     @torch.no_grad()
     def _query(self, state: State) -> Array:
         """The trunk on the mesh, kept because it is the same for every prediction."""
-        points = (self.layout.target_grid.points - state["middle"]) / state["radius"]
+        points = _unit(state, self.layout.target_grid.points)
         with seeded(0):
             trunk = Trunk(points.shape[1], len(state["trunk.out.bias"])).double()
         with_weights(trunk, part("trunk", state))
@@ -73,7 +74,7 @@ class DeepONet(BasisNetwork):
         )
 
     def _fit_in_two_steps(
-        self, inputs: Array, targets: Array, points: Array, seed: int
+        self, inputs: Array, targets: Array, unit: Callable[[Array], Array], seed: int
     ) -> tuple[State, Perceptron, Trunk]:
         """The trunk learns the targets' principal components, and the branch their coefficients."""
         basis = TargetBasis.of(targets, self._weights, self._basis_size)
@@ -84,15 +85,19 @@ class DeepONet(BasisNetwork):
             np.append(1, basis.scores.std(axis=0)),
         )
         steps = max(1, budget("tuned", 1, self.steps) // 2)
-        return scaling, branch, fitted_trunk(points, functions, importance, steps, self._training_device)
+        trunk = fitted_trunk(
+            self.layout.target_grid, functions, importance, unit, steps, self._training_device
+        )
+        return scaling, branch, trunk
 
     def _fit_jointly(
-        self, inputs: Array, targets: Array, points: Array, seed: int
+        self, inputs: Array, targets: Array, unit: Callable[[Array], Array], seed: int
     ) -> tuple[State, Perceptron, Trunk]:
         scaling, device = self._scaling(inputs), self._training_device
         # A mean field exists only on the mesh, so the trunk must learn it: only a constant is taken out.
         wanted, level, scale = standardized_targets(targets.reshape(-1, 1))
         branch = relu_network([inputs.shape[1], *self._hidden, self._basis_size])
+        points = unit(self.layout.target_grid.points)
         trunk = Trunk(points.shape[1], self._basis_size + 1)
         product = _Product(branch, trunk, tensor(points, device))
         fit_plain(
@@ -107,6 +112,11 @@ class DeepONet(BasisNetwork):
         last.weight.mul_(scale)
         last.bias.mul_(scale)[0] += level.item()
         return scaling, Perceptron.of(branch), trunk
+
+
+def _unit(state: State, points: Array) -> Array:
+    """Coordinates in which the training mesh spans [−1, 1]."""
+    return (points - state["middle"]) / state["radius"]
 
 
 class _Product(nn.Module):

@@ -1,7 +1,7 @@
 """The two ways to train a network from observations to basis coefficients."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,10 +19,11 @@ from pdebench_c2b.models.trainer import Schedule, train
 Recipe = Literal["tuned", "plain"]
 
 BATCH = 256
-_PLAIN_STEPS, _TUNED_STEPS = 10_000, 500
-_TRIAL_SHARE = 0.4
+_PLAIN_STEPS, _TUNED_STEPS = 10_000, 350
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.2, 2048
 _MOST_REFINEMENTS = 5
+_HARDLY_OVERFITTED = 0.03
+"""Below this share of the mean predictor's error, more regularization only adds bias."""
 _SOLVED = 1e-6
 """Float32 training cannot improve on this relative error."""
 
@@ -36,9 +37,9 @@ class _Regularization:
     reads_ridge: bool
 
 
-_LIGHT = _Regularization("light", decay=0.3, jitter=0.0, reads_ridge=False)
+_LIGHT = _Regularization("light", decay=0.1, jitter=0.0, reads_ridge=False)
 _MEDIUM = _Regularization("medium", decay=1.0, jitter=0.005, reads_ridge=False)
-_STRONG = _Regularization("strong", decay=1.0, jitter=0.02, reads_ridge=True)
+_STRONG = _Regularization("strong", decay=1.25, jitter=0.012, reads_ridge=True)
 
 
 def budget(recipe: Recipe, samples: int, steps: int | None) -> int:
@@ -75,7 +76,7 @@ def fit_tuned(task: Task) -> tuple[Perceptron, str]:
     held, kept = np.split(order, [min(int(_VALIDATION_SHARE * count), _MOST_VALIDATION)])
     anchors = Anchors.of(task.basis, task.targets, min(task.hidden))
 
-    def error(network: Perceptron) -> float:
+    def error(network: Callable[[Array], Array]) -> float:
         misfit = np.linalg.norm(network(task.inputs[held]) - task.basis.scores[held], axis=1)
         return float(np.mean(misfit / task.sizes[held]))
 
@@ -91,24 +92,25 @@ def fit_tuned(task: Task) -> tuple[Perceptron, str]:
     if linear_errors[0] < _SOLVED:
         return next(linear(order)), "linear start"
 
-    def trial(regularization: _Regularization) -> float:
-        return error(_descend(task, kept, regularization, max(1, round(_TRIAL_SHARE * task.steps))))
-
-    errors = {each: trial(each) for each in (_LIGHT, _MEDIUM)}
-    if errors[_LIGHT] > 0.8 * errors[_MEDIUM]:
-        errors[_STRONG] = trial(_STRONG)
-    best = min(errors, key=errors.__getitem__)
-    # Refinement gains at most about half, so it is tried only where that could win.
-    while len(linear_errors) <= _MOST_REFINEMENTS and linear_errors[-1] < 2 * errors[best]:
+    errors = {_LIGHT: error(_descend(task, kept, _LIGHT))}
+    # Each further search gains at most about half, so it is made only where that could change the winner.
+    while len(linear_errors) <= _MOST_REFINEMENTS and linear_errors[-1] < 2 * errors[_LIGHT]:
         if (refined := error(next(starts))) >= linear_errors[-1]:
             break
         linear_errors.append(refined)
+    if (
+        _HARDLY_OVERFITTED * error(lambda _: task.basis.scores[kept].mean(axis=0))
+        < errors[_LIGHT]
+        < 2 * linear_errors[-1]
+    ):
+        errors |= {each: error(_descend(task, kept, each)) for each in (_MEDIUM, _STRONG)}
+    best = min(errors, key=errors.__getitem__)
     if linear_errors[-1] < errors[best]:
         return next(itertools.islice(linear(order), len(linear_errors) - 1, None)), "linear start"
-    return _descend(task, order, best, task.steps), f"random start, {best.name} regularization"
+    return _descend(task, order, best), f"random start, {best.name} regularization"
 
 
-def _descend(task: Task, rows: Array, regularization: _Regularization, steps: int) -> Perceptron:
+def _descend(task: Task, rows: Array, regularization: _Regularization) -> Perceptron:
     features = task.features
     scaling = features.whitening
     values = (task.inputs @ scaling)[rows]
@@ -127,7 +129,7 @@ def _descend(task: Task, rows: Array, regularization: _Regularization, steps: in
         network = relu_network([inputs.shape[1], *task.hidden, scores.shape[1]], task.last_bias).to(
             task.device
         )
-        train(network, loss, len(rows), Schedule(steps, BATCH, rate=1e-2, decay=regularization.decay))
+        train(network, loss, len(rows), Schedule(task.steps, BATCH, rate=1e-2, decay=regularization.decay))
     return Perceptron.of(network).after(scaling)
 
 

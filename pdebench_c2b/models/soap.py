@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_MOMENTUM = 0.95
-_MEMORY = 0.95  # gradients shrink by orders of magnitude here, and a longer memory would stall the steps
+_MOMENTUM = 0.9
+_MEMORY = 0.9  # gradients shrink by orders of magnitude here, and a longer memory would stall the steps
 _REFRESH_STEPS = 20
 _LARGEST_SIDE = 512
 

@@ -66,4 +66,4 @@ def _batches(samples: int, batch: int) -> Iterator[Tensor | slice]:
         if samples <= batch:
             yield slice(None)
         else:
-            yield from torch.randperm(samples)[: samples - samples % batch].split(batch)
+            yield from torch.randperm(samples).tensor_split(math.ceil(samples / batch))

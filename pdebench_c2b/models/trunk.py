@@ -1,10 +1,12 @@
 """DeepONet's trunk: basis functions as a smooth network of the coordinates."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.grid import Array, Axis, Grid
 from pdebench_c2b.models.neural import array, tensor
 from pdebench_c2b.models.trainer import Schedule, train
 
@@ -12,7 +14,8 @@ _FREQUENCIES, _FEATURES = 128, 256
 _BANDWIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _FITTED_POINTS = 8192
 _COMPARED_POINTS = 1024
-_EXACT = 1e-6
+_WEIGHT_BETWEEN = 1e-3
+_CLOSE_ENOUGH = 1e-3
 
 
 class Trunk(nn.Module):
@@ -34,22 +37,35 @@ class Trunk(nn.Module):
 
 
 def fitted_trunk(
-    points: Array, functions: Array, importance: Array, steps: int, device: torch.device
+    grid: Grid,
+    functions: Array,
+    importance: Array,
+    unit: Callable[[Array], Array],
+    steps: int,
+    device: torch.device,
 ) -> Trunk:
-    """A float64 trunk whose outputs match the rows of `functions`, each weighted by its `importance`."""
-    chosen = torch.randperm(len(points))[:_FITTED_POINTS].numpy()
-    points, functions = points[chosen], functions.T[chosen]
-    scale = np.sqrt(np.mean((functions * importance) ** 2)) or 1.0
-    wanted = functions * importance / scale
-    # The smoothest trunk that fits about as well as any behaves best between the mesh points.
+    """A float64 trunk of `unit(points)` that matches the rows of `functions`, weighted by their `importance`."""
+    chosen = torch.randperm(grid.size)[:_FITTED_POINTS].numpy()
+    points, values, weights = grid.points[chosen], functions.T[chosen], np.ones(len(chosen))
+    if grid.size <= 2 * _FEATURES and not grid.scattered:
+        # On a coarse mesh the trunk could fit every point and swing wildly between them.
+        finer = Grid(*(Axis.at(axis.name, _quarter_points(axis)) for axis in grid.axes))
+        between = grid.resample(functions.reshape(-1, *grid.shape), finer, degree=3).reshape(
+            len(functions), -1
+        )
+        points, values = np.vstack([points, finer.points]), np.vstack([values, between.T])
+        weights = np.append(weights, np.full(finer.size, _WEIGHT_BETWEEN))
+    points = unit(points)
+    wanted = values * importance / (np.sqrt(np.mean((values * importance) ** 2)) or 1)
+    compared = slice(_COMPARED_POINTS)
     trunks, misfits = [], []
     for bandwidth in _BANDWIDTHS:
         trunks.append(Trunk(points.shape[1], wanted.shape[1], bandwidth))
-        misfits.append(_solve_last_layer(trunks[-1], points[:_COMPARED_POINTS], wanted[:_COMPARED_POINTS]))
-        if misfits[-1] < _EXACT or misfits[-1] > 2 * min(misfits):
+        misfits.append(_solve_last_layer(trunks[-1], points[compared], wanted[compared], weights[compared]))
+        if misfits[-1] < _CLOSE_ENOUGH * _WEIGHT_BETWEEN or misfits[-1] > 2 * min(misfits):
             break
-    trunk = next(each for each, misfit in zip(trunks, misfits, strict=True) if misfit <= 1.2 * min(misfits))
-    if min(misfits) > _EXACT:
+    trunk = trunks[np.argmin(misfits)]
+    if min(misfits) > _CLOSE_ENOUGH:
         inputs, outputs = tensor(points, device), tensor(wanted, device)
         trunk.float().to(device).out.reset_parameters()
 
@@ -57,16 +73,19 @@ def fitted_trunk(
             return nn.functional.mse_loss(trunk(inputs[batch]), outputs[batch])
 
         train(trunk, loss, len(points), Schedule(steps, batch=512, rate=3e-3))
-    _solve_last_layer(trunk.cpu(), points, functions)
+    _solve_last_layer(trunk.cpu(), points, values, weights)
     return trunk
 
 
+def _quarter_points(axis: Axis) -> Array:
+    return np.unique([axis.points - axis.weights / 4, axis.points + axis.weights / 4])
+
+
 @torch.no_grad()
-def _solve_last_layer(trunk: Trunk, points: Array, values: Array) -> float:
-    """Least squares; returns the RMS misfit."""
-    features = array(trunk.double().features(torch.tensor(points)))
-    centre, mean = features.mean(axis=0), values.mean(axis=0)
-    weight = np.linalg.lstsq(features - centre, values - mean, rcond=1e-9)[0]
-    trunk.out.weight.copy_(torch.tensor(weight.T))
-    trunk.out.bias.copy_(torch.tensor(mean - centre @ weight))
-    return float(np.sqrt(np.mean(((features - centre) @ weight + mean - values) ** 2)))
+def _solve_last_layer(trunk: Trunk, points: Array, values: Array, weights: Array) -> float:
+    """Weighted least squares; returns the RMS misfit."""
+    features = np.column_stack([array(trunk.double().features(torch.tensor(points))), np.ones(len(points))])
+    solution = np.linalg.lstsq(features * weights[:, None], values * weights[:, None], rcond=1e-10)[0]
+    trunk.out.weight.copy_(torch.tensor(solution[:-1].T))
+    trunk.out.bias.copy_(torch.tensor(solution[-1]))
+    return float(np.sqrt(np.mean(((features @ solution - values) * weights[:, None]) ** 2)))

@@ -1,0 +1,3 @@
+from pdebench_c2b.cli import main
+
+main()

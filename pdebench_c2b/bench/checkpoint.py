@@ -1,0 +1,122 @@
+"""A trained built-in model in one safetensors file, with its grids and history as JSON metadata."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from pdebench_c2b.bench.records import Data
+from pdebench_c2b.data.dataset import Layout, Provenance
+from pdebench_c2b.errors import BenchError, check_format_version
+from pdebench_c2b.files import PathLike, as_path, existing_file, output_file
+from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.limits import require_memory
+from pdebench_c2b.models import MODELS
+from pdebench_c2b.models.base import Regressor, part, prefixed
+from pdebench_c2b.settings import configure, settings_of
+from pdebench_c2b.version import __version__
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "pdebench_c2b"  # one key, as safetensors writes several in a random order
+
+
+class Training(msgspec.Struct, frozen=True):
+    """One fit or fine-tuning. `version` is that of the model's code."""
+
+    version: str
+    data: Data
+    n: int
+    seed: int
+    noise: float
+    label_noise: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A trained model, and how it came to be."""
+
+    name: str
+    model: Regressor
+    history: tuple[Training, ...]
+
+    def predict(self, observation: Array) -> Array:
+        return self.model.predict(observation)
+
+    def save(self, path: PathLike, force: bool = False) -> Path:
+        require_built_in(self.name)
+        layout = self.model.layout
+        grids = {"observation": layout.observation_grid, "target": layout.target_grid}
+        arrays = prefixed("state", self.model.state)
+        for role, grid in grids.items():
+            for axis in grid.axes:
+                arrays |= prefixed(f"{role}.{axis.name}", {"points": axis.points, "weights": axis.weights})
+        arrays = {name: np.array(values, order="C") for name, values in arrays.items()}
+        axes = {role: grid.names for role, grid in grids.items()}
+        described = _Header(self.name, settings_of(self.model), self.history, layout.provenance, axes)
+        header = msgspec.json.encode(described).decode()
+        metadata = {"format_version": FORMAT_VERSION, "checksum": _checksum(header, arrays), "header": header}
+        with output_file(as_path(path), force) as temporary:
+            temporary.write_bytes(safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(metadata)}))
+        return as_path(path)
+
+
+class _Header(msgspec.Struct):
+    model: str
+    settings: dict[str, Any]
+    history: tuple[Training, ...]
+    provenance: Provenance
+    axes: dict[str, tuple[str, ...]]
+    package_version: str = __version__
+
+
+def load_checkpoint(path: PathLike) -> Checkpoint:
+    path = existing_file(path)
+    require_memory(2 * path.stat().st_size, f"Loading {path}", "use a machine with more")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = json.loads((file.metadata() or {})[_METADATA_KEY])
+            check_format_version(path, metadata["format_version"], FORMAT_VERSION)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["checksum"] != _checksum(metadata["header"], arrays) or metadata["format_version"] < 1:
+            raise ValueError("its content does not match its checksum")
+        header = msgspec.json.decode(metadata["header"], type=_Header)
+        sensors, mesh = (
+            Grid(*(Axis(name, **part(f"{role}.{name}", arrays)) for name in header.axes[role]))
+            for role in ("observation", "target")
+        )
+        samples = header.history[-1].n
+    except BenchError:
+        raise
+    except (SafetensorError, LookupError, ValueError, TypeError, AttributeError) as error:
+        raise BenchError(
+            f"{path} is damaged or is not a checkpoint ({error}); train the model again."
+        ) from error
+    # Only a built-in name is looked up, so a file cannot make us import anything.
+    if header.model not in MODELS.built_in:
+        raise BenchError(
+            f"{path} holds the model {header.model!r}, which this release lacks; upgrade pdebench-c2b."
+        )
+    model: Regressor = configure(MODELS.find(header.model).cls, header.settings, header.model)
+    model.layout = Layout(header.provenance, sensors, mesh, (), samples, 0)
+    model.state = part("state", arrays)
+    return Checkpoint(header.model, model, header.history)
+
+
+def require_built_in(name: str) -> None:
+    if name not in MODELS.built_in:
+        raise BenchError(
+            f"Only built-in models have checkpoints, as a file never names code to load; {name} is not one."
+        )
+
+
+def _checksum(header: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, values in sorted(arrays.items()):
+        digest.update(f"{name}{values.dtype}{values.shape}".encode() + values.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,114 @@
+"""The checks that every built-in model and problem passes, for authors to run on their own."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from pdebench_c2b.bench.jobs import seed_everything
+from pdebench_c2b.bench.metrics import checked_prediction
+from pdebench_c2b.bench.spec import ModelLike, ModelSpec
+from pdebench_c2b.data.blocks import Block, Samples, solve_block
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.recipe import ProblemLike, Recipe
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.base import FineTunable
+from pdebench_c2b.threads import one_thread
+
+_SAMPLES, _TEST_SAMPLES = 24, 6
+_SINGLE_PRECISION = 1e-4
+
+
+def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = None) -> None:
+    """Raise a BenchError that says how `problem` breaks the contract, if it does."""
+    recipe = Recipe.of(problem, settings)
+    name, problem, mesh = recipe.name, recipe.problem, recipe.problem.default_mesh
+    for each in mesh, 2 * mesh + 1:
+        recipe.layout(each, 1, 1)
+    together = _solved(recipe, range(5), mesh)
+    again = _solved(cloudpickle.loads(cloudpickle.dumps(recipe)), range(5), mesh, 2 * mesh + 1)
+    _require(
+        np.array_equal(together.latent, again.latent), f"{name}.draw must take all randomness from `rng`."
+    )
+    _require(np.ptp(together.latent, axis=0).any(), f"{name}.draw gives the same latents for every sample.")
+    _require(np.array_equal(together.observation, again.observation), f"{name}.observe is not repeatable.")
+    _require(np.ptp(together.observation, axis=0).any(), f"{name}.observe ignores its latents.")
+    _require(
+        together.targets[0].reshape(5, -1).any(axis=1).all(),
+        f"{name}.target is zero everywhere for some sample, which leaves it without a relative error.",
+    )
+    for indices in range(3, 4), range(1, 5):
+        part, rows = _solved(recipe, indices, mesh), slice(indices.start, indices.stop)
+        for method, ours, theirs in (
+            ("observe", part.observation, together.observation[rows]),
+            ("target", part.targets[0], together.targets[0][rows]),
+        ):
+            _require(
+                np.array_equal(ours, theirs),
+                f"{name}.{method} gives a sample other values in another batch. A matrix product over the whole "
+                "batch rounds differently with its size: take the samples one at a time.",
+            )
+    with one_thread():
+        direct = problem.forward(problem.target(together.latent, problem.resolution))
+    _require(_agree(direct, together.observation, 0.01), f"{name}.observe disagrees with forward(target).")
+
+
+def check_model(model: ModelLike, problem: ProblemLike = "elliptic") -> None:
+    """Raise a BenchError that says how `model` breaks the contract, on a few samples of `problem`."""
+    spec, recipe = cloudpickle.loads(cloudpickle.dumps(ModelSpec.of(model))), Recipe.of(problem)
+    name, mesh = spec.name, recipe.problem.default_mesh
+    samples = _solved(recipe, range(_SAMPLES + _TEST_SAMPLES), mesh, mesh + 1)
+    unseen = samples.observation[_SAMPLES:]
+
+    def training_set(position: int) -> Dataset:
+        layout = dataclasses.replace(recipe.layout(mesh + position, _SAMPLES, 0), latent_names=())
+        observation, target = (
+            samples.observation[:_SAMPLES].copy(),
+            samples.targets[position][:_SAMPLES].copy(),
+        )
+        return Dataset(**vars(layout), observation=observation, target=target)
+
+    def fitted() -> Any:
+        seed_everything(0)
+        model = spec.build()
+        model.fit(training_set(0), 0)
+        return model
+
+    def predicted(model: Any, observation: Array, position: int = 0) -> Array:
+        shape = len(observation), *samples.targets[position].shape[1:]
+        return checked_prediction(model.predict(observation.copy()), shape)
+
+    with one_thread():
+        first = fitted()
+        prediction = predicted(first, unseen)
+        _require(np.array_equal(predicted(first, unseen), prediction), f"{name}.predict is not repeatable.")
+        _require(
+            _agree(predicted(first, unseen[2:3]), prediction[2:3], _SINGLE_PRECISION),
+            f"{name}.predict gives a sample another prediction in another batch, so it learns from test samples.",
+        )
+        _require(
+            np.array_equal(predicted(fitted(), unseen), prediction), f"{name}.fit is not fixed by its seed."
+        )
+        if isinstance(first, FineTunable):
+            predicted(first.finetune(training_set(1), 0), unseen, 1)
+            _require(
+                np.array_equal(predicted(first, unseen), prediction), f"{name}.finetune changes the original."
+            )
+
+
+def _solved(recipe: Recipe, indices: range, *meshes: int) -> Samples:
+    return solve_block(Block(recipe, meshes, 0, indices, None))
+
+
+def _agree(ours: Array, theirs: Array, tolerance: float) -> bool:
+    return ours.shape == theirs.shape and bool(
+        np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
+    )
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise BenchError(message)

@@ -1,0 +1,154 @@
+"""Train one model and keep it: `train`, `finetune` and `predict`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint, require_built_in
+from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
+from pdebench_c2b.bench.protocol import scored_observations, training_set
+from pdebench_c2b.bench.sources import Source, training_sizes
+from pdebench_c2b.bench.spec import Device, ModelLike, ModelSpec, TrainingRecipe
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import (
+    PathLike,
+    already_exists,
+    as_path,
+    output_file,
+    require_file_name,
+    require_writable,
+)
+from pdebench_c2b.grid import Array
+from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEED, noise_level, whole_number
+from pdebench_c2b.models.base import FineTunable, require_same_sensors
+from pdebench_c2b.settings import choice, settings_of
+from pdebench_c2b.threads import one_thread
+
+
+def train(
+    model: ModelLike,
+    dataset: PathLike,
+    *,
+    out: PathLike | None = None,
+    n: int | None = None,
+    seed: int = 0,
+    noise: float | None = None,
+    label_noise: float = 0.0,
+    recipe: TrainingRecipe = "tuned",
+    device: Device = "auto",
+    force: bool = False,
+) -> Checkpoint:
+    """Fit a built-in model as a trial would, by default to all training samples, and save it as `out`."""
+    spec = ModelSpec.of(model, choice("recipe", recipe, TrainingRecipe), choice("device", device, Device))
+    require_built_in(spec.name)
+    samples, training = _training(spec, dataset, n, seed, noise, label_noise)
+    unfitted = Checkpoint(spec.name, spec.build(), (training,))
+    return _kept(unfitted, lambda: unfitted.model.fit(samples, training.seed), out, force)
+
+
+def finetune(
+    checkpoint: Checkpoint | PathLike,
+    dataset: PathLike,
+    *,
+    out: PathLike | None = None,
+    n: int | None = None,
+    seed: int = 0,
+    noise: float | None = None,
+    label_noise: float = 0.0,
+    force: bool = False,
+) -> Checkpoint:
+    """Adapt a trained model to a dataset with the same sensors and another mesh. The original is not changed."""
+    parent = _loaded(checkpoint)
+    model = parent.model
+    if not isinstance(model, FineTunable):
+        raise BenchError(
+            f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
+        )
+    samples, training = _training(ModelSpec.of(parent.name), dataset, n, seed, noise, label_noise)
+    planned = Checkpoint(parent.name, model, (*parent.history, training))
+    return _kept(planned, lambda: model.finetune(samples, training.seed), out, force)
+
+
+def predict(
+    checkpoint: Checkpoint | PathLike,
+    observations: Array | PathLike,
+    *,
+    out: PathLike | None = None,
+    force: bool = False,
+    **reading: Any,
+) -> Array:
+    """Targets for an array or a file of observations, saved as `out` (.npy, .npz, .mat or .csv) if it is given.
+
+    `reading` says how to read a file: `key`, `sample_axis`, and for CSV `header`, `row_labels` and `decimal`.
+    """
+    from pdebench_c2b.data.importing import read_observations
+    from pdebench_c2b.data.predictions import prediction_writer
+
+    model = _loaded(checkpoint).model
+    sensors, mesh = model.layout.observation_grid, model.layout.target_grid
+    write = None if out is None else prediction_writer(as_path(out))
+    source: Any = {"observations": observations} if isinstance(observations, np.ndarray) else observations
+    values, grid = read_observations(source, **reading)
+    if grid is not None:
+        require_same_sensors(sensors, grid)
+    # A table holds each sample as one row, and reading drops axes of length 1.
+    if values.shape[1:] in ((sensors.size,), tuple(size for size in sensors.shape if size > 1)):
+        values = values.reshape(-1, *sensors.shape)
+    with one_thread():
+        prediction = checked_prediction(model.predict(values), (len(values), *mesh.shape))
+    if out is not None and write is not None:
+        with output_file(as_path(out), force) as temporary:
+            write(temporary, prediction, mesh)
+    return prediction
+
+
+def score(checkpoint: Checkpoint, dataset: PathLike) -> float | None:
+    """The error on a dataset's test split, with the last training's noise; None if it cannot be scored."""
+    data, training = Source.open(as_path(dataset)).dataset, checkpoint.history[-1]
+    limit = getattr(checkpoint.model, "test_samples", None)
+    truth = data.test.target[:limit]
+    if not len(truth) or not truth.reshape(len(truth), -1).any(axis=1).all():
+        return None
+    with one_thread():
+        prediction = checkpoint.predict(scored_observations(data, training.seed, training.noise)[:limit])
+    return float(relative_errors(prediction, truth, data.target_grid.weights)[data.provenance.metric].mean())
+
+
+def _loaded(checkpoint: Checkpoint | PathLike) -> Checkpoint:
+    return checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint)
+
+
+def _training(
+    spec: ModelSpec, dataset: PathLike, n: int | None, seed: int, noise: float | None, label_noise: float
+) -> tuple[Dataset, Training]:
+    source = Source.open(as_path(dataset))
+    data = source.dataset
+    n = max(data.n_train, 1) if n is None else whole_number("n", n, 1, MAX_SAMPLES)
+    training_sizes(Path(dataset), data, [n])
+    noise = noise_level("noise", data.provenance.noise if noise is None else noise)
+    draw = n, whole_number("seed", seed, 0, MAX_SEED), noise, noise_level("label_noise", label_noise)
+    return training_set(data, *draw), Training(spec.version, source.data, *draw)
+
+
+def _kept(planned: Checkpoint, fit: Callable[[], Any], out: PathLike | None, force: bool) -> Checkpoint:
+    """Settle what happens to `out` before the training, not after it."""
+    if out is not None and as_path(out).is_file() and not force:
+        found = load_checkpoint(out)
+        if (found.name, settings_of(found.model), found.history) != (
+            planned.name,
+            settings_of(planned.model),
+            planned.history,
+        ):
+            raise already_exists(as_path(out))
+        return found
+    if out is not None:
+        require_file_name(as_path(out))
+        require_writable(as_path(out).parent)
+    with one_thread():
+        checkpoint = Checkpoint(planned.name, fit(), planned.history)
+    if out is not None:
+        checkpoint.save(out, force)
+    return checkpoint

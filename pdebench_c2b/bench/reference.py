@@ -1,0 +1,72 @@
+"""The reference leaderboard: our results for the built-in models, shipped with the package."""
+
+import gzip
+import math
+from collections.abc import Sequence
+from importlib.resources import files
+
+import msgspec
+from msgspec.structs import replace
+
+from pdebench_c2b.bench.records import Data, Diagnostics, Result
+from pdebench_c2b.bench.store import Store
+from pdebench_c2b.console import notify
+
+FILE_NAME = "reference.json.gz"
+_SOLVER_TOLERANCE = 1e-6
+
+
+class Reference(msgspec.Struct):
+    results: list[Result]
+    diagnostics: list[Diagnostics]
+
+
+def packed(results: Sequence[Result], store: Store) -> bytes:
+    """The content of the shipped file: results without their errors for each sample."""
+    data = {result.trial.data.key: result.trial.data for result in results}
+    compact = [replace(result, sample_errors=msgspec.Raw(b"{}")) for result in results]
+    compact.sort(
+        key=lambda result: (result.trial.data.file, result.trial.curve_key, result.trial.n, result.trial.name)
+    )
+    measured = [each for key in sorted(data) if (each := store.diagnostics(data[key]))]
+    return gzip.compress(msgspec.json.encode(Reference(compact, measured)), mtime=0)
+
+
+def load_reference() -> Reference:
+    return msgspec.json.decode(
+        gzip.decompress(files(__package__).joinpath(FILE_NAME).read_bytes()), type=Reference
+    )
+
+
+def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result]:
+    """`own` with the reference results on the same data and noise; all of them, if `own` is empty."""
+    if not own:
+        return reference.results
+    local = {result.trial.data.key: result.trial.data for result in own}.values()
+    theirs = {result.trial.data.key: result.trial.data for result in reference.results}
+    twins = {key: [ours for ours in local if is_same_data(ours, data)] for key, data in theirs.items()}
+    tables, names = {result.trial.table_key for result in own}, {result.trial.name for result in own}
+    moved = [
+        replace(result, trial=replace(result.trial, data=data))
+        for result in reference.results
+        for data in twins[result.trial.data.key]
+    ]
+    covered = {result.trial.table_key for result in moved}
+    for file, noise in sorted(
+        {(each.trial.data.file, each.trial.noise) for each in own if each.trial.table_key not in covered}
+    ):
+        notify(
+            f"No reference for {file} at noise {noise:g}: it covers the default datasets and noise levels."
+        )
+    return [
+        *own,
+        *(each for each in moved if each.trial.table_key in tables and each.trial.name not in names),
+    ]
+
+
+def is_same_data(ours: Data, theirs: Data) -> bool:
+    """Equal but for the last bits, in which machines differ."""
+    return (ours.recipe, ours.region) == (theirs.recipe, theirs.region) and all(
+        math.isclose(*sums, rel_tol=_SOLVER_TOLERANCE)
+        for sums in zip(ours.sketch, theirs.sketch, strict=True)
+    )

@@ -1,0 +1,51 @@
+"""Choose stored results for a leaderboard or a report."""
+
+from collections.abc import Callable, Iterable
+
+from pdebench_c2b.bench.leaderboard import Table, tabulate
+from pdebench_c2b.bench.records import Data, Diagnostics, Result, Trial
+from pdebench_c2b.bench.reference import Reference, beside_reference, load_reference
+from pdebench_c2b.bench.store import Store
+from pdebench_c2b.data.dataset import Metric
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import PathLike, as_path
+from pdebench_c2b.limits import listed
+from pdebench_c2b.settings import choice
+
+
+def stored_tables(
+    results_dir: PathLike = "results",
+    problems: Iterable[str] | None = None,
+    models: Iterable[str] | None = None,
+    metric: str | None = None,
+    reference: bool = False,
+) -> list[Table]:
+    """The tables of a results folder, for all problems and models or the named ones, beside the reference or not."""
+    store = Store(as_path(results_dir))
+    shipped = load_reference() if reference else Reference([], [])
+    results = beside_reference(store.results(), shipped) if reference else store.results()
+    if not results:
+        raise BenchError(f"There are no results in {store.folder}; make some with `c2b-bench run`.")
+    results = _only(results, "problem", problems, lambda trial: trial.data.problem)
+    results = _only(results, "model", models, lambda trial: trial.model)
+
+    def diagnostics(data: Data) -> Diagnostics | None:
+        return store.diagnostics(data) or next(
+            (each for each in shipped.diagnostics if each.data.key == data.key), None
+        )
+
+    return tabulate(results, diagnostics, None if metric is None else choice("metric", metric, Metric))
+
+
+def _only(
+    results: list[Result], kind: str, names: Iterable[str] | None, name_of: Callable[[Trial], str]
+) -> list[Result]:
+    wanted = {str(name).strip().lower() for name in listed(names)}
+    if not wanted or (kind == "problem" and "all" in wanted):
+        return results
+    present = {name_of(result.trial).lower() for result in results}
+    if missing := wanted - present:
+        raise BenchError(
+            f"There are no results for the {kind} {min(missing)!r}, only for {', '.join(sorted(present))}."
+        )
+    return [result for result in results if name_of(result.trial).lower() in wanted]

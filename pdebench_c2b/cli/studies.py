@@ -1,0 +1,129 @@
+"""The commands that run trials and show their results."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pdebench_c2b.cli import options as shared
+from pdebench_c2b.errors import BenchError
+
+if TYPE_CHECKING:
+    from pdebench_c2b.report.workflows import Outcome
+
+_format = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "markdown", "latex"], case_sensitive=False),
+    default="table",
+    help="How the leaderboard is printed.  [default: table]",
+)
+_study = shared.together(
+    shared.number_list(
+        "--sizes", int, "36,108", "The numbers of training samples.  [default: the problem's own]"
+    ),
+    click.option("--seeds", type=int, help="How many seeds.  [default: 5]"),
+    shared.number_list(
+        "--noise", shared.fraction, "0,0.01", "Observation noise.  [default: the problem's own]"
+    ),
+    shared.label_noise,
+    shared.recipe,
+    shared.settings,
+    shared.data_seed,
+    click.option("--train", type=int, help="Generate at least so many training samples."),
+    click.option("--test", type=int, help="Generate at least so many test samples."),
+    _format,
+    shared.workplace,
+)
+
+
+def _models(default: str) -> shared.Decorator:
+    description = (
+        f"A name, 'name(key=value,...)', FILE.py:Class or module:Class; repeatable.  [default: {default}]"
+    )
+    return click.option("--model", "models", multiple=True, metavar="MODEL", help=description)
+
+
+def _region(_context: click.Context, _option: click.Parameter, text: str | None) -> list[list[str]] | None:
+    return None if text is None else [bounds.split(":") for bounds in text.split(",")]
+
+
+@click.command("run")
+@_models("c2bnet, pcanet, deeponet, kernel, ridge and mean")
+@click.option(
+    "--problem",
+    "problems",
+    multiple=True,
+    metavar="PROBLEM",
+    help="Repeatable, or `all`.  [default: the paper's three]",
+)
+@click.option("--dataset", "datasets", multiple=True, metavar="FILE", help="A dataset file; repeatable.")
+@click.option("--test-dataset", metavar="FILE", help="Score on this file's test samples instead.")
+@click.option("--config", metavar="TOML", help="A study file. Other options override it.")
+@shared.meshes
+@_study
+def run_command(form: str, **options: Any) -> None:
+    """Train and score models over sizes and seeds.
+
+    Generates any data that is missing, computes the trials that are not yet stored, prints the leaderboard
+    and saves its plot.
+    """
+    from pdebench_c2b.report.workflows import run_study
+
+    _show(run_study(**shared.given(options)), form)
+
+
+@click.command("transfer")
+@click.option("--problem", "problems", metavar="PROBLEM", help="The problem whose mesh changes.")
+@click.option("--from-mesh", type=int, help="The mesh of pretraining.  [default: the problem's own]")
+@click.option("--to-mesh", type=int, help="The new mesh, finer or coarser.")
+@click.option("--from-dataset", metavar="FILE", help="In place of --problem: the file to pretrain on.")
+@click.option("--to-dataset", metavar="FILE", help="And the file with the new mesh.")
+@click.option(
+    "--region", callback=_region, metavar="0:0.5,0:1", help="Predict only this box of the new mesh."
+)
+@click.option("--pretrain", type=int, metavar="N", help="Pretrain on N samples.  [default: the same n]")
+@_models("c2bnet, beside fine-tuned pcanet and deeponet")
+@_study
+def transfer_command(form: str, **options: Any) -> None:
+    """Compare ways of moving a model to a new mesh."""
+    from pdebench_c2b.report.workflows import run_transfer
+
+    _show(run_transfer(**shared.given(options)), form)
+
+
+@click.command("reproduce")
+@click.option("--quick", is_flag=True, help="A small version: fewer seeds, sizes and training steps.")
+@click.option("--seeds", type=int, help="How many seeds.  [default: 5, or 2 with --quick]")
+@shared.data_seed
+@shared.workplace
+def reproduce_command(**options: Any) -> None:
+    """Check each claim of the C2BNet paper, and redraw its figures."""
+    from pdebench_c2b.report.sheets import as_terminal
+    from pdebench_c2b.report.workflows import run_reproduction
+
+    claims, outcome = run_reproduction(**shared.given(options))
+    click.echo(as_terminal(claims), nl=False)
+    _require_success(outcome)
+
+
+@click.command("leaderboard")
+@_format
+@shared.stored_results
+def leaderboard_command(form: str, **options: Any) -> None:
+    """Print the stored results: error against n."""
+    from pdebench_c2b.bench.stored import stored_tables
+    from pdebench_c2b.report.tables import formatted
+
+    click.echo(formatted(stored_tables(**shared.given(options)), form), nl=False)
+
+
+def _show(outcome: "Outcome", form: str) -> None:
+    from pdebench_c2b.report.tables import formatted
+
+    click.echo(formatted(outcome.tables, form), nl=False)
+    _require_success(outcome)
+
+
+def _require_success(outcome: "Outcome") -> None:
+    if outcome.failed:
+        raise BenchError(outcome.failure)

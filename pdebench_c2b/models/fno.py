@@ -1,0 +1,109 @@
+"""The Fourier neural operator (Li et al., arXiv:2010.08895), from its authors' `neuraloperator` package."""
+
+import contextlib
+import sys
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+from torch import Tensor, nn
+
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import SENSOR_PREFIX, Array, Grid
+from pdebench_c2b.models.base import State
+from pdebench_c2b.models.basis_network import Size
+from pdebench_c2b.models.features import Features
+from pdebench_c2b.models.modules import ModuleModel
+from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.trainer import Schedule
+
+try:
+    with contextlib.redirect_stdout(sys.stderr):
+        from neuralop.models import FNO as AuthorsFNO
+except ImportError:
+    raise BenchError("fno needs the neuraloperator package: pip install '.[fno]' in the checkout.") from None
+
+_RECONSTRUCTED_COMPONENTS = 512
+
+
+@dataclass(eq=False)
+class FNO(ModuleModel):
+    """The Fourier neural operator, on a lift of the observation to the target's mesh.
+
+    One channel is a ridge reconstruction of the target. Sensors that lie along the target's axes are also
+    interpolated onto the mesh, with a channel for each of their other indices.
+    """
+
+    channels: Size = 32
+    modes: Size = 12
+    layers: Annotated[int, Meta(ge=1, le=32)] = 4
+
+    batch: ClassVar[int] = 16
+
+    def _module(self) -> nn.Module:
+        grid = self.layout.target_grid
+        if grid.scattered:
+            raise BenchError("fno needs a target on a regular grid, and this one is scattered.")
+        network = AuthorsFNO(
+            n_modes=tuple(max(2, min(self.modes, size)) for size in grid.shape),
+            in_channels=1 + self._sensor_channels,
+            out_channels=1,
+            hidden_channels=self.channels,
+            n_layers=self.layers,
+        )
+        return _OneChannel(network)
+
+    def _schedule(self, samples: int) -> Schedule:
+        return replace(super()._schedule(samples), batch=self.batch)
+
+    @property
+    def _aligned(self) -> list[int]:
+        """The observation's axes that run along the target's, in the target's order; or none."""
+        sensors, wanted = (
+            self.layout.observation_grid,
+            [SENSOR_PREFIX + name for name in self.layout.target_grid.names],
+        )
+        is_aligned = set(wanted) <= set(sensors.names) and not sensors.scattered
+        return [sensors.names.index(name) for name in wanted] if is_aligned else []
+
+    @property
+    def _sensor_channels(self) -> int:
+        shape = self.layout.observation_grid.shape
+        return int(np.prod(np.delete(shape, self._aligned))) if self._aligned else 0
+
+    def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
+        centre = inputs.mean(axis=0)
+        gain = np.array(1 / ((inputs - centre).std() or 1))
+        scaled = (inputs - centre) * gain
+        basis = TargetBasis.of(targets, self._weights, _RECONSTRUCTED_COMPONENTS)
+        features = Features.of(scaled, basis.scores, np.ones(len(inputs)))
+        functions = basis.functions / ((targets - basis.mean).std() or 1)
+        state = {"centre": centre, "gain": gain, "ridge": features.ridge, "functions": functions}
+        # Held-out reconstructions carry the errors that the ridge will make on new samples.
+        return state, self._lift(scaled, features.held_out @ functions)
+
+    def _inputs(self, state: State, inputs: Array) -> Array:
+        scaled = (inputs - state["centre"]) * state["gain"]
+        return self._lift(scaled, scaled @ state["ridge"] @ state["functions"])
+
+    def _lift(self, scaled: Array, reconstruction: Array) -> Array:
+        sensors, mesh, aligned = self.layout.observation_grid, self.layout.target_grid, self._aligned
+        channels = [reconstruction.reshape(len(scaled), 1, *mesh.shape)]
+        if aligned:
+            along = Grid(*(sensors.axes[position] for position in aligned))
+            fields = np.moveaxis(
+                scaled.reshape(-1, *sensors.shape), np.add(aligned, 1), range(-len(aligned), 0)
+            )
+            resampled = along.resample(fields.reshape(-1, *along.shape), mesh, degree=3)
+            channels.append(resampled.reshape(len(scaled), -1, *mesh.shape))
+        return np.concatenate(channels, axis=1)
+
+
+class _OneChannel(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)[:, 0]

@@ -1,0 +1,86 @@
+"""The base for models that are one torch module from observations to targets."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array
+from pdebench_c2b.models.base import State, part, prefixed
+from pdebench_c2b.models.basis_network import Steps, standardized_targets
+from pdebench_c2b.models.neural import Neural, array, seeded, tensor, weights_of, with_weights
+from pdebench_c2b.models.recipes import BATCH, Recipe, budget, plain_schedule
+from pdebench_c2b.models.scaling import sensor_deviations
+from pdebench_c2b.models.trainer import Schedule, train
+
+
+@dataclass(eq=False)
+class ModuleModel(Neural):
+    """The module sees standardized samples in their grids' shapes, and learns the centred target."""
+
+    recipe: Recipe = "tuned"
+    steps: Steps | None = None
+
+    batch: ClassVar[int] = BATCH
+
+    @abstractmethod
+    def _module(self) -> nn.Module:
+        """A new module, initialized from torch's generator."""
+
+    @property
+    def parameters(self) -> int:
+        weights = self._restored().parameters()
+        return sum(each.numel() * (2 if each.is_complex() else 1) for each in weights if each.requires_grad)
+
+    def _schedule(self, samples: int) -> Schedule:
+        if self.recipe == "plain":
+            return plain_schedule(samples, self.steps)
+        # As many steps as a basis network's trials and final fit take together.
+        return Schedule(self.steps or 2 * budget("tuned", samples, None), self.batch, rate=1e-2, decay=0.7)
+
+    def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
+        """What `_inputs` needs, and the module's inputs for training."""
+        state = {"centre": inputs.mean(axis=0), "gains": 1 / sensor_deviations(inputs)}
+        return state, self._inputs(state, inputs)
+
+    def _inputs(self, state: State, inputs: Array) -> Array:
+        scaled = (inputs - state["centre"]) * state["gains"]
+        return scaled.reshape(len(inputs), *self.layout.observation_grid.shape)
+
+    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+        state, prepared = self._fit_inputs(inputs, targets)
+        standardized, offset, scale = standardized_targets(targets)
+        schedule = self._schedule(len(inputs))
+        with seeded(seed):
+            module = self._module()
+            device = self._device(6 * schedule.batch * sum(each.numel() for each in module.parameters()))
+            seen, wanted, weights = (tensor(each, device) for each in (prepared, standardized, self._weights))
+
+            def loss(batch: Tensor | slice) -> Tensor:
+                return ((self._outputs(module, seen[batch]) - wanted[batch]).square() * weights).mean()
+
+            train(module.to(device), loss, len(inputs), schedule)
+        return state | prefixed("module", weights_of(module)) | {"offset": offset, "scale": np.array(scale)}
+
+    @torch.no_grad()
+    def _predict(self, inputs: Array) -> Array:
+        module, batches = self._restored(), tensor(self._inputs(self.state, inputs)).split(self.batch)
+        outputs = torch.cat([self._outputs(module, batch) for batch in batches])
+        return array(outputs) * self.state["scale"] + self.state["offset"]
+
+    def _restored(self) -> nn.Module:
+        with seeded(0):
+            return with_weights(self._module(), part("module", self.state))
+
+    def _outputs(self, module: nn.Module, inputs: Tensor) -> Tensor:
+        outputs, grid = module(inputs), self.layout.target_grid
+        if outputs.shape not in ((len(inputs), *grid.shape), (len(inputs), grid.size)):
+            raise BenchError(
+                f"The module returned shape {tuple(outputs.shape)}; it must return {(len(inputs), *grid.shape)} "
+                f"or {(len(inputs), grid.size)}."
+            )
+        return outputs.reshape(len(inputs), -1)

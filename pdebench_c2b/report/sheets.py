@@ -1,0 +1,122 @@
+"""A table of text, and its rendering for a terminal, Markdown and LaTeX. Every cell stays text."""
+
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pdebench_c2b.console import printable
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{char: f"\\{char}" for char in "#$%&_{}"},
+        **{char: f"{{{char}}}" for char in "[]*"},  # after \\ they would read as its options
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "≤": r"$\le$",
+        "→": r"$\to$",
+        "×": r"$\times$",
+        "–": "--",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    detail: str = ""
+    """Shown under the text, or after it."""
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Entry | str]]
+    notes: Sequence[str] = field(default_factory=list)
+    text_columns: int = 1
+    """So many columns are aligned left; the rest hold numbers."""
+
+    def entries(self) -> list[list[Entry]]:
+        rows = [[each if isinstance(each, Entry) else Entry(each) for each in row] for row in self.rows]
+        return [
+            [Entry(printable(each.text), printable(each.detail), each.strong) for each in row] for row in rows
+        ]
+
+
+def as_terminal(sheet: Sheet) -> str:
+    """Aligned columns that are never cut or wrapped, since half a number is a wrong number."""
+    from rich.cells import cell_len
+
+    lines = [[Entry(printable(name), strong=True) for name in sheet.header]]
+    for row in sheet.entries():
+        lines.append(row)
+        if any(entry.detail for entry in row):
+            lines.append([Entry(entry.detail) for entry in row])
+    widths = [max(cell_len(entry.text) for entry in column) for column in zip(*lines, strict=True)]
+
+    def padded(column: int, entry: Entry) -> str:
+        text = f"\033[1m{entry.text}\033[0m" if entry.strong and sys.stdout.isatty() else entry.text
+        gap = " " * (widths[column] - cell_len(entry.text))
+        return text + gap if column < sheet.text_columns else gap + text
+
+    header, *body = ("  ".join(padded(*each) for each in enumerate(line)).rstrip() for line in lines)
+    rule = "─" * min(sum(widths) + 2 * len(widths) - 2, max(shutil.get_terminal_size().columns, 120))
+    return "\n".join(
+        [printable(sheet.title), rule, header, rule, *body, rule, *map(printable, sheet.notes), ""]
+    )
+
+
+def as_markdown(sheet: Sheet) -> str:
+    def cell(entry: Entry) -> str:
+        text = markdown_text(entry.text)
+        return f"{f'**{text}**' if entry.strong else text} {markdown_text(entry.detail)}".strip()
+
+    alignment = ["---" if column < sheet.text_columns else "---:" for column in range(len(sheet.header))]
+    rows = [map(markdown_text, sheet.header), alignment, *(map(cell, row) for row in sheet.entries())]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    parts = [f"### {markdown_text(sheet.title)}", table, " ".join(map(markdown_text, sheet.notes))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def as_latex(sheet: Sheet) -> str:
+    """Needs the packages booktabs and graphicx. A wide table shrinks to the line."""
+
+    def cell(entry: Entry) -> str:
+        text = _latex_text(entry.text)
+        text = rf"\textbf{{{text}}}" if entry.strong else text
+        return (
+            rf"\shortstack[r]{{{text}\\{{\scriptsize {_latex_text(entry.detail)}}}}}"
+            if entry.detail
+            else text
+        )
+
+    columns = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]\centering",
+            rf"\caption{{{_latex_text(' '.join([sheet.title + '.', *sheet.notes]))}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}\toprule",
+            " & ".join(map(_latex_text, sheet.header)) + r" \\ \midrule",
+            *(" & ".join(map(cell, row)) + r" \\[2pt]" for row in sheet.entries()),
+            r"\bottomrule\end{tabular}}",
+            r"\end{table}",
+            "",
+        ]
+    )
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~$&!])", r"\\\1", printable(text))
+
+
+def _latex_text(text: str) -> str:
+    return printable(text).translate(_LATEX_ESCAPES)
