@@ -46,9 +46,12 @@ class C2BNet(BasisNetwork):
         """A copy for the mesh of `train`, with the coefficient network frozen and a new basis."""
         child = self._copy_for(train)
         inputs, targets = flat_samples(train)
-        refit = child._solve_basis if self.recipe == "tuned" else child._descend_basis
-        with seeded(seed):
-            child.state |= refit(self._coefficients(inputs), targets) | {"is_finetuned": np.array(True)}
+        coefficients = self._coefficients(inputs)
+        if self.recipe == "tuned":
+            child.state |= child._solve_basis(coefficients, targets)
+        else:
+            child.state |= child._descend_basis(coefficients, targets, seed)
+        child.state["is_finetuned"] = np.array(True)
         return child
 
     def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
@@ -99,8 +102,9 @@ class C2BNet(BasisNetwork):
                 return {"basis": free.coefficients, "offset": free.intercept}
         return {"basis": used @ fit.coefficients, "offset": fit.intercept}
 
-    def _descend_basis(self, coefficients: Array, targets: Array) -> State:
+    def _descend_basis(self, coefficients: Array, targets: Array, seed: int) -> State:
         wanted, offset, scale = standardized_targets(targets)
-        layer = nn.Linear(coefficients.shape[1], targets.shape[1], bias=False)
-        fit_plain(coefficients, wanted, self._weights, layer, self.steps, self._training_device)
+        with seeded(seed):
+            layer = nn.Linear(coefficients.shape[1], targets.shape[1], bias=False)
+            fit_plain(coefficients, wanted, self._weights, layer, self.steps, self._training_device)
         return {"basis": np.ascontiguousarray(scale * array(layer.weight).T), "offset": offset}
