@@ -1,89 +1,128 @@
-"""Error against sample size."""
+"""Error against sample size, training time and basis size."""
 
+import re
+import textwrap
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.transforms import ScaledTranslation
+from rich.cells import cell_len
 
 from pdebench_c2b.bench.leaderboard import Line, Table
+from pdebench_c2b.bench.paper import ERROR_CLAIMS, ErrorClaim
 from pdebench_c2b.bench.statistics import FLOATING_POINT_FLOOR
 from pdebench_c2b.console import printable
 from pdebench_c2b.report import text
-from pdebench_c2b.report.style import line_style, panels
+from pdebench_c2b.report.style import GUIDE_COLOUR, Palette, panels
 
 _LOWEST_SHOWN = FLOATING_POINT_FLOOR / 100
+_PAPER_SETUPS = {"rte": (10, "l1"), "elliptic": (10, "l2"), "heat": (64, "l2")}
+_PANEL_CHARACTERS = 54
 
 
 def plot_leaderboard(tables: Sequence[Table], path: Path) -> None:
+    palette = Palette(tables)
     with panels(path, len(tables)) as axes:
         for ax, table in zip(axes, tables, strict=True):
-            draw_table(ax, table, table.lines)
+            draw_table(ax, table, table.lines, palette)
 
 
-def draw_table(ax: Axes, table: Table, lines: Sequence[Line], yardsticks: bool = True) -> None:
-    """Log-log curves with their intervals, Theorem 2's slope, the mean predictor and the projection floor."""
+def line_id(label: str) -> str:
+    """Marks all that is drawn for one line, so that a page can hide it."""
+    return f"line-{zlib.crc32(printable(label).encode()):08x}"
+
+
+def draw_table(
+    ax: Axes, table: Table, lines: Sequence[Line], palette: Palette, yardsticks: bool = True
+) -> None:
+    """Log-log curves with intervals and Theorem 2's slope. `yardsticks` adds the mean predictor and the floor."""
+    ax.set(xscale="log", yscale="log")
+    if not any(cell.by_seed for line in lines for cell in line.cells.values()):
+        ax.update_datalim(
+            [(n, error) for n in table.sizes for error in (0.01, 1)]
+        )  # a log axis cannot be empty
     for line in lines:
-        draw_line(ax, line)
+        draw_line(ax, line, palette)
     if yardsticks:
         baseline = table.mean_predictor_errors()
-        if not any(line.label == "mean" for line in lines):
-            ax.plot(list(baseline), list(baseline.values()), color="#888888", label="training mean")
+        if baseline and not any(line.label == "mean" for line in lines):
+            ax.plot(list(baseline), list(baseline.values()), ".-", color="#888888", label="training mean")
         if table.floor is not None and table.floor > FLOATING_POINT_FLOOR:
-            ax.axhline(table.floor, color="#888888", linestyle="-.", linewidth=1, label="projection floor")
+            ax.axhline(table.floor, color=GUIDE_COLOUR, linestyle="-.", lw=0.9, label="projection floor")
     _draw_theory(ax, table, lines)
-    ax.set(xscale="log", yscale="log")
+    draw_paper_points(ax, table)
     label_axes(ax, table, sorted({n for line in lines for n in line.cells}))
 
 
-def draw_line(ax: Axes, line: Line) -> None:
+def draw_line(ax: Axes, line: Line, palette: Palette) -> None:
+    slope = "" if line.slope is None else f" ({line.slope:z.2f})"
+    _draw_errors(ax, list(line.cells), line, palette[line], slope + ", reference" * line.is_reference)
+
+
+def draw_costs(ax: Axes, table: Table, palette: Palette) -> None:
+    """A point for each n. References are left out, as they do their work when they predict."""
+    ax.set(xscale="log", yscale="log", xlabel="training time")
+    for line in table.lines:
+        if not line.is_reference:
+            seconds = [cell.fit_seconds or np.nan for cell in line.cells.values()]
+            _draw_errors(ax, seconds, line, palette[line], ", after pretraining" * bool(line.trial.transfer))
+    _log_ticks(ax.xaxis, most=6)
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: text.seconds(value)))
+    _finish(ax, table)
+
+
+def _draw_errors(ax: Axes, x: Sequence[float], line: Line, style: dict[str, Any], remark: str) -> None:
     values = [(cell.error, *cell.interval) for cell in line.cells.values()]
     error, low, high = np.array(values, dtype=float).T  # a failed size leaves a gap
-    label = printable(line.label).lstrip("_") + ("" if line.slope is None else f" ({line.slope:z.2f})")
-    label += f" (at most {text.percent(_LOWEST_SHOWN, 1)})" if (error < _LOWEST_SHOWN).any() else ""
-    style, error = line_style(line.trial), np.maximum(error, _LOWEST_SHOWN)
-    ax.plot(list(line.cells), error, label=label, **style)
-    # An interval that reaches zero has no end on a log axis.
-    low, high = np.maximum(low, error / 10), np.maximum(high, error)
-    ax.vlines(list(line.cells), np.where(high > error, low, error), high, color=style["color"], linewidth=1)
+    if failed := [str(n) for n, cell in line.cells.items() if cell.failed]:
+        remark += ", failed" + f" at n = {', '.join(failed)}" * (len(failed) < len(line.cells))
+    name = _wrapped(line.label, lines=2)
+    # A legend skips a label that starts with an underscore.
+    label, gid = " " * name.startswith("_") + name + remark, line_id(line.label)
+    error, low, high = (np.maximum(each, _LOWEST_SHOWN) for each in (error, low, high))
+    ax.plot(x, error, label=label, gid=gid, **style)
+    bars = np.stack([np.column_stack([x, low]), np.column_stack([x, high])], axis=1)
+    # An interval that reaches zero runs off the plot; it must not stretch the axis.
+    ax.add_collection(LineCollection(list(bars), color=style["color"], lw=0.9, gid=gid), autolim=False)
+    ax.update_datalim(np.concatenate([bars[:, 1], bars[low > error / 3, 0]]))
 
 
-def label_axes(ax: Axes, table: Table, sizes: Sequence[int]) -> None:
-    ax.set(xlabel="training samples n", ylabel=text.METRIC_NAMES[table.metric])
-    ax.set_title(f"{text.title(table)}\n{printable(table.trial.data.file)}")
-    shown = sizes[:: len(sizes) // 9 + 1]
-    ax.set_xticks(shown, [str(n) for n in shown])
-    ax.xaxis.set_minor_locator(NullLocator())
-    percent_axis(ax)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
+def paper_claims(table: Table) -> list[ErrorClaim]:
+    """The errors that the paper reports for this very experiment; none if anything about it differs."""
+    trial, data = table.trial, table.trial.data
+    is_standard = data.latents and re.fullmatch(
+        rf"{re.escape(data.problem)}-mesh\d+(-seed\d+)?\.h5", data.file
+    )
+    is_changed = trial.noise or trial.label_noise or trial.test_data or data.region
+    if is_changed or not is_standard or _PAPER_SETUPS.get(data.problem) != (data.mesh, table.metric):
+        return []
+    return [claim for claim in ERROR_CLAIMS if claim.problem == data.problem]
 
 
-def percent_axis(ax: Axes) -> None:
-    if ax.get_yscale() == "log":
-        low, high = ax.get_ylim()
-        steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
-        ax.yaxis.set_major_locator(LogLocator(subs=steps))
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
-    ax.yaxis.set_minor_formatter(NullFormatter())
-    ax.grid(color="#e6e6e6", linewidth=0.6)
+def draw_paper_points(ax: Axes, table: Table) -> None:
+    claims = paper_claims(table)
+    for is_bound, marker, label in (False, "+", "C2BNet paper"), (True, "1", "C2BNet paper, upper bound"):
+        if points := [
+            (each.n, each.error) for each in claims if each.wording.startswith("below") == is_bound
+        ]:
+            ax.plot(*zip(*points, strict=True), f"k{marker}", markersize=11, mew=1.4, label=label, zorder=5)
 
 
 def _draw_theory(ax: Axes, table: Table, lines: Sequence[Line]) -> None:
-    """Only its slope has meaning, so it starts at the first curve's first point."""
-    sloped = sorted(
-        (line for line in lines if line.slope is not None), key=lambda line: line.trial.model != "c2bnet"
-    )
+    """Only its slope has meaning, so it starts at a curve's first point: C2BNet's, if there is one."""
+    sloped = [line for line in lines if line.slope is not None]
     if sloped and table.theory_slope is not None:
-        sizes = np.array(list(sloped[0].cells))
-        bound = (sloped[0].cells[sizes[0]].error or 0) * (sizes / sizes[0]) ** table.theory_slope
-        ax.plot(
-            sizes,
-            bound,
-            color="#444444",
-            linestyle=(0, (1, 2)),
-            label=f"Theorem 2 ({table.theory_slope:.2f})",
-        )
+        anchor = min(sloped, key=lambda line: line.trial.model != "c2bnet")
+        sizes = np.array(list(anchor.cells))
+        bound = (anchor.cells[sizes[0]].error or 0) * (sizes / sizes[0]) ** table.theory_slope
+        label = f"Theorem 2's slope ({table.theory_slope:.2f})"
+        ax.plot(sizes, bound, color=GUIDE_COLOUR, linestyle=(0, (1, 2.5)), label=label)
 
 
 def draw_projection_errors(ax: Axes, table: Table) -> None:
@@ -91,14 +130,100 @@ def draw_projection_errors(ax: Axes, table: Table) -> None:
     measured = table.diagnostics
     if measured is None or not measured.basis_sizes:
         return
-    for key, label, marker in (
-        (table.metric, text.METRIC_NAMES[table.metric], "o"),
-        ("zeta", "ζ, absolute", "s"),
+    ax.set(xlabel="principal components", ylabel="projection error", yscale="log")
+    ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    for key, label, style in (
+        (table.metric, f"mean {text.METRIC_NAMES[table.metric]}", "k.-"),
+        ("zeta", "ζ, largest absolute error", "kx:"),
     ):
         errors = np.maximum(measured.projection_errors[key], np.finfo(float).eps)
-        ax.semilogy(measured.basis_sizes, errors, marker=marker, label=label)
-    ax.axvline(measured.d_low, color="#888888", linestyle="-.", label=f"d_low = {measured.d_low}")
-    ax.set(xlabel="basis functions", ylabel="projection error", title=text.title(table).partition(", no ")[0])
-    ax.set_xlim(0, max(2 * measured.d_low, 16))
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.0e}"))
-    ax.legend()
+        ax.plot(measured.basis_sizes, errors, style, label=label)
+    ax.axvline(measured.d_low, color=GUIDE_COLOUR, linestyle="-.", lw=0.9, label=f"d_low = {measured.d_low}")
+    if dimension := measured.intrinsic_dimension:
+        ax.axvline(dimension, color="#bbbbbb", zorder=1, label=f"estimated dimension {dimension:.1f}")
+    ticks = [size for size in measured.basis_sizes if size.bit_count() <= 1]
+    ax.set_xticks(ticks, map(str, ticks))
+    ax.set_xlim(left=-0.15)
+    _log_ticks(ax.yaxis, most=9)
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+    ax.grid()
+    _set_title(ax, table, dataset_title(table))
+    _legend_below(ax)
+
+
+def dataset_title(table: Table) -> str:
+    data = table.trial.data
+    region = f", region {text.region_text(data.region)}" if data.region else ""
+    return printable(f"{data.problem}, mesh {data.mesh}{region}")
+
+
+def label_axes(ax: Axes, table: Table, sizes: Sequence[int]) -> None:
+    ax.set_xlabel("training samples n")
+    claimed = [claim.n for claim in paper_claims(table)]
+    position = np.log if ax.get_xscale() == "log" else np.asarray
+    least_gap, shown = np.ptp(position([*sizes, *claimed])) / 12, list(sizes[:1])
+    for n in [*sizes, *(n for n in claimed if n > sizes[-1])]:
+        shown += [n] if position(n) - position(shown[-1]) > least_gap else []
+    ax.set_xticks(shown, map(str, shown))
+    ax.xaxis.set_minor_locator(NullLocator())
+    _finish(ax, table)
+
+
+def _set_title(ax: Axes, table: Table, title: str) -> None:
+    """The file is named where the title does not imply it."""
+    data = table.trial.data
+    file = "" if data.file == f"{data.problem}-mesh{data.mesh}.h5" else f"\n{_wrapped(data.file, lines=1)}"
+    ax.set_title(_wrapped(title, lines=3) + file)
+
+
+def _finish(ax: Axes, table: Table) -> None:
+    ax.set_ylabel(text.METRIC_NAMES[table.metric])
+    _set_title(ax, table, text.title(table))
+    if ax.get_yscale() == "log" and ax.dataLim.ymin <= _LOWEST_SHOWN:
+        label = f"{_percent(_LOWEST_SHOWN)} or less"
+        ax.axhline(_LOWEST_SHOWN, color="#e0e0e0", linewidth=7, zorder=1, label=label)
+    if ax.get_yscale() == "log":
+        _log_ticks(ax.yaxis, most=10)
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _percent(value)))
+    ax.grid()
+    _legend_below(ax)
+
+
+def _log_ticks(axis: Any, most: int) -> None:
+    """The finest round steps that give at most `most` ticks."""
+    axis.axes.autoscale_view()
+    low, high = axis.get_view_interval()
+    choices = [range(1, 10), (1, 2, 5), (1, 3)]
+    steps = next((each for each in choices if len(each) * np.log10(high / low) <= most), (1,))
+    axis.set_major_locator(LogLocator(subs=steps, numticks=most + 2))
+    axis.set_minor_locator(NullLocator())
+
+
+def _legend_below(ax: Axes) -> None:
+    handles, labels = ax.get_legend_handles_labels()
+    if not handles:
+        return
+    columns = np.array_split([cell_len(label) for label in labels], 2)
+    fits_twice = sum(max(each, default=0) for each in columns) <= _PANEL_CHARACTERS
+    below = ax.transAxes + ScaledTranslation(0, -0.4, ax.figure.dpi_scale_trans)
+    legend = ax.legend(
+        loc="upper center", bbox_to_anchor=(0.44, 0), bbox_transform=below, ncols=1 + fits_twice
+    )
+    for handle, *parts in zip(handles, legend.get_lines(), legend.get_texts(), strict=True):
+        for part in parts:
+            part.set_gid(handle.get_gid())
+
+
+def _wrapped(name: str, lines: int) -> str:
+    name = printable(name)
+    wideness = max(1, cell_len(name) / max(1, len(name)))  # East Asian letters are twice as wide
+    rows = textwrap.wrap(name, int((_PANEL_CHARACTERS - 12) / wideness))
+    return "\n".join(rows[:lines]) + "…" * (len(rows) > lines)
+
+
+def _percent(fraction: float) -> str:
+    return f"{_short(100 * fraction)}%"
+
+
+def _short(value: float) -> str:
+    return f"{value:g}".replace("e-0", "e-")

@@ -8,23 +8,30 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.paper import ERROR_CLAIMS, RECIPES, TRANSFER_CLAIMS, Reproduction
+from pdebench_c2b.bench.paper import RECIPES, TRANSFER_CLAIMS, Reproduction
 from pdebench_c2b.data.recipe import Recipe
-from pdebench_c2b.report.curves import draw_line, draw_projection_errors, draw_table, label_axes
+from pdebench_c2b.report.curves import (
+    draw_line,
+    draw_paper_points,
+    draw_projection_errors,
+    draw_table,
+    label_axes,
+)
 from pdebench_c2b.report.fields import draw_field
-from pdebench_c2b.report.style import line_style, panels
+from pdebench_c2b.report.style import Palette, panels
 
 _FIRST_FIGURE = {"rte": 2, "elliptic": 4, "heat": 8}
 _FINE_MESH = 200
 
 
 def draw_paper_figures(run: Reproduction, folder: Path) -> None:
+    palette = Palette(run.tables)
     for problem, number in _FIRST_FIGURE.items():
         _samples(problem, folder / f"figure{number:02}.png")
         table, ours = run.table(problem), [run.line(problem, each) for each in RECIPES]
         with panels(folder / f"figure{number + 1:02}.png", 2) as (left, right):
-            _linear(left, table, ours)
-            _logarithmic(right, table, table.lines, fitted=ours)
+            _linear(left, table, palette, ours)
+            _logarithmic(right, table, palette, table.lines, fitted=ours)
     for claim in TRANSFER_CLAIMS:
         number, table = _FIRST_FIGURE[claim.problem] + 2, run.table(claim.problem, claim.to_mesh)
         tuned, retrained = (
@@ -34,13 +41,13 @@ def draw_paper_figures(run: Reproduction, folder: Path) -> None:
         coarse = [run.line(claim.problem, each) for each in RECIPES]
         coarse = [replace(line, label=f"{line.label} on mesh {line.trial.data.mesh}") for line in coarse]
         with panels(folder / f"figure{number:02}.png", 2) as (left, right):
-            _logarithmic(left, table, tuned, fitted=tuned)
-            _logarithmic(right, table, tuned + coarse, fitted=[])
+            _logarithmic(left, table, palette, tuned, fitted=tuned)
+            _logarithmic(right, table, palette, tuned + coarse, fitted=[])
         with panels(folder / f"figure{number + 1:02}.png", 2) as (left, right):
-            _linear(left, table, tuned + retrained)
-            _logarithmic(right, table, table.lines, fitted=tuned)
+            _linear(left, table, palette, tuned + retrained)
+            _logarithmic(right, table, palette, table.lines, fitted=tuned)
     tables = [run.table(problem) for problem in _FIRST_FIGURE]
-    with panels(folder / "projection.png", len(tables), size=(4.0, 3.4)) as axes:
+    with panels(folder / "projection.png", len(tables)) as axes:
         for ax, table in zip(axes, tables, strict=True):
             draw_projection_errors(ax, table)
 
@@ -58,26 +65,20 @@ def _samples(problem: str, path: Path) -> None:
             ax.figure.colorbar(colours, ax=axes, shrink=0.8)
 
 
-def _linear(ax: Axes, table: Table, lines: Sequence[Line]) -> None:
+def _linear(ax: Axes, table: Table, palette: Palette, lines: Sequence[Line]) -> None:
     for line in lines:
-        draw_line(ax, line)
-    _paper_points(ax, table)
+        draw_line(ax, line, palette)
+    draw_paper_points(ax, table)
     ax.set_ylim(bottom=0)
-    label_axes(ax, table, table.sizes[1:])
+    label_axes(ax, table, table.sizes)
 
 
-def _logarithmic(ax: Axes, table: Table, lines: Sequence[Line], fitted: Sequence[Line]) -> None:
+def _logarithmic(
+    ax: Axes, table: Table, palette: Palette, lines: Sequence[Line], fitted: Sequence[Line]
+) -> None:
     for line in fitted:
         if line.slope is not None:
             logs = np.log([(n, cell.error or 0) for n, cell in line.cells.items()])
             fit = np.exp(logs[:, 1].mean() + line.slope * (logs[:, 0] - logs[:, 0].mean()))
-            ax.plot(list(line.cells), fit, color=line_style(line.trial)["color"], linewidth=5, alpha=0.15)
-    _paper_points(ax, table)
-    draw_table(ax, table, lines, yardsticks=lines is table.lines)
-
-
-def _paper_points(ax: Axes, table: Table) -> None:
-    data = table.trial.data
-    if not any(line.trial.transfer for line in table.lines):
-        points = [(claim.n, claim.error) for claim in ERROR_CLAIMS if claim.problem == data.problem]
-        ax.plot(*zip(*points, strict=True), "k+", markersize=11, label="the paper's figure", zorder=5)
+            ax.plot(list(line.cells), fit, color=palette[line]["color"], linewidth=5, alpha=0.15)
+    draw_table(ax, table, lines, palette, yardsticks=lines is table.lines)

@@ -1,0 +1,148 @@
+"""What the report shows, in its order."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from pdebench_c2b.bench.leaderboard import Line, Table
+from pdebench_c2b.bench.store import Store
+from pdebench_c2b.console import printable, progress
+from pdebench_c2b.report import curves, text
+from pdebench_c2b.report.page import captions, facts, overview, pictures
+from pdebench_c2b.report.page.exhibits import Exhibits, ShownFigure, ShownTable, slug
+from pdebench_c2b.report.page.needed import Ladder
+from pdebench_c2b.report.sheets import Sheet
+from pdebench_c2b.report.style import Palette, house_style, panel_figure
+from pdebench_c2b.report.tables import LEGEND, error_sheet, records, transfer_sheet
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The part of the page about one table."""
+
+    title: str
+    table: Table
+    plots: list[ShownFigure]
+    errors: ShownTable
+    ladder: Ladder
+    needed: ShownTable | None
+    costs: ShownTable
+    transfer: tuple[ShownFigure, ShownTable] | None
+    pictures: list[tuple[Line, list[ShownFigure]]]
+    provenance: ShownTable
+
+
+class Contents:
+    def __init__(self, tables: Sequence[Table], store: Store) -> None:
+        self.store, self.palette, self.exhibits = store, Palette(tables), Exhibits()
+        titled = _titled(tables, text.title)
+        self.overview = self.exhibits.table(
+            "overview", overview.overview_sheet(titled), overview.overview_records(titled)
+        )
+        measured = {
+            table.trial.data.key: table
+            for table in tables
+            if table.diagnostics and table.diagnostics.basis_sizes
+        }
+        datasets = _titled(list(measured.values()), curves.dataset_title)
+        self.experiments: list[Experiment] = []
+        with house_style(), progress("Drawing", len(titled)) as advance:
+            for title, table in titled.items():
+                self.experiments.append(self._experiment(title, table))
+                advance(1)
+            self.projections = [self._projection(table) for table in datasets.values()]
+        rows = facts.dimension_records(datasets)
+        self.dimensions = (
+            self.exhibits.table("dimension", facts.dimension_sheet(datasets), rows) if rows else None
+        )
+
+    def _experiment(self, title: str, table: Table) -> Experiment:
+        name, store, rows, ladder = _name(table), self.store, records([table]), Ladder.of(table)
+
+        def shown(kind: str, sheet: Sheet, rows: Sequence[dict[str, object]]) -> ShownTable:
+            return self.exhibits.table(f"{name}-{kind}", sheet, rows)
+
+        errors, transfer = error_sheet(table), transfer_sheet(table)
+        errors = replace(errors, notes=[LEGEND, *errors.notes, *facts.pretraining_notes(table)])
+        largest = list({row["model"]: row for row in rows}.values())
+        return Experiment(
+            title=title,
+            table=table,
+            plots=self._plots(name, table),
+            errors=shown("error", errors, rows),
+            ladder=ladder,
+            needed=shown("samples-needed", ladder.sheet(title), ladder.records()) if ladder.rows else None,
+            costs=shown("cost", facts.cost_sheet(title, table, store), largest),
+            transfer=(self._transfer_plot(name, table), shown("transfer", transfer, rows))
+            if transfer
+            else None,
+            pictures=self._pictures(name, table),
+            provenance=shown(
+                "provenance", facts.provenance_sheet(title, table, store), facts.trial_records(table, store)
+            ),
+        )
+
+    def _plots(self, name: str, table: Table) -> list[ShownFigure]:
+        if not any(cell.by_seed for line in table.lines for cell in line.cells.values()):
+            return []
+        figure = panel_figure()
+        curves.draw_table(figure.axes[0], table, table.lines, self.palette)
+        plots = [self.exhibits.plot(f"{name}-error", figure, captions.errors(table))]
+        if table.mean_predictor_errors():  # some model that is not a reference has an error
+            figure = panel_figure()
+            curves.draw_costs(figure.axes[0], table, self.palette)
+            plots.append(self.exhibits.plot(f"{name}-cost", figure, captions.costs(table, self.store)))
+        return plots
+
+    def _transfer_plot(self, name: str, table: Table) -> ShownFigure:
+        moved, figure = {line.trial.model for line in table.lines if line.trial.transfer}, panel_figure()
+        lines = [line for line in table.lines if line.trial.model in moved]
+        curves.draw_table(figure.axes[0], table, lines, self.palette, yardsticks=False)
+        return self.exhibits.plot(f"{name}-transfer", figure, captions.transfer(table))
+
+    def _pictures(self, name: str, table: Table) -> list[tuple[Line, list[ShownFigure]]]:
+        shown = []
+        for line, examples in pictures.pictured(table, self.store):
+            colour, model = self.palette[line]["color"], slug(line.label)
+            figure, caption = pictures.examples_figure(examples, colour), captions.samples(line, examples)
+            figures = [self.exhibits.picture(f"{name}-samples-{model}", figure, caption)]
+            if examples.basis and line.trial.model == "c2bnet":
+                figure, caption = pictures.basis_figure(examples, colour), captions.basis(line, examples)
+                figures.append(self.exhibits.picture(f"{name}-basis-{model}", figure, caption))
+            shown.append((line, figures))
+        return shown
+
+    def _projection(self, table: Table) -> ShownFigure:
+        figure = panel_figure(size=(4.4, 3.0))
+        curves.draw_projection_errors(figure.axes[0], table)
+        return self.exhibits.plot(f"{_data_name(table)}-projection", figure, "")
+
+
+def _titled(tables: Sequence[Table], title: Callable[[Table], str]) -> dict[str, Table]:
+    """Where titles are equal, what differs is added."""
+    titles = [title(table) for table in tables]
+    details: list[Callable[[Table], str]] = [text.data_text, lambda table: f"protocol {table.trial.protocol}"]
+    for detail in [*details, lambda table: table.trial.name]:
+        counts = Counter(titles)
+        titles = [
+            printable(f"{each}, {detail(table)}") if counts[each] > 1 else each
+            for each, table in zip(titles, tables, strict=True)
+        ]
+    return dict(zip(titles, tables, strict=True))
+
+
+def _data_name(table: Table) -> str:
+    data = table.trial.data
+    return slug(PurePath(data.file).stem) + (
+        f"-region{slug(text.region_text(data.region))}" * bool(data.region)
+    )
+
+
+def _name(table: Table) -> str:
+    trial = table.trial
+    parts = [_data_name(table)]
+    parts += [slug(f"noise{100 * trial.noise:g}pct")] if trial.noise else []
+    parts += [slug(f"labelnoise{100 * trial.label_noise:g}pct")] if trial.label_noise else []
+    parts += [slug(f"on-{PurePath(trial.test_data.file).stem}")[:24]] if trial.test_data else []
+    return "-".join(parts)

@@ -1,0 +1,87 @@
+"""Pictures of what a model predicted, and of the basis that it learned."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pdebench_c2b.bench.leaderboard import Line, Table
+from pdebench_c2b.bench.records import Examples
+from pdebench_c2b.bench.store import Store
+from pdebench_c2b.models import MODELS
+from pdebench_c2b.report.fields import draw_field
+from pdebench_c2b.report.page.facts import OWN, origin
+from pdebench_c2b.report.style import panel_figure
+
+RESOLUTION = 1e-6
+"""Examples are stored to eight digits, so a smaller relative error would show their rounding."""
+
+_MOST_PICTURED = 4
+
+
+def pictured(table: Table, store: Store) -> list[tuple[Line, Examples]]:
+    """The best model, C2BNet and the user's own, each at the largest n that has examples."""
+    found = [(line, examples) for line in table.lines if (examples := _last_examples(line, store))]
+    c2bnet = [each for each in found if each[0].trial.model == "c2bnet"][:1]
+    own = [each for each in found if each[0].trial.model not in MODELS.built_in]
+    chosen = {line.label: (line, examples) for line, examples in found[:1] + c2bnet + own}
+    return list(chosen.values())[:_MOST_PICTURED]
+
+
+def _last_examples(line: Line, store: Store) -> Examples | None:
+    results = [cell.results[0] for cell in reversed(line.cells.values()) if not cell.failed]
+    trials = (result.trial for result in results if origin(result, store) == OWN)
+    return next(filter(None, map(store.examples, trials)), None)
+
+
+def examples_figure(examples: Examples, colour: str) -> Figure:
+    """Truths and predictions share one scale, and the errors another."""
+    grid, kinds = examples.grid, list(examples.samples)
+    truths, predictions = (
+        np.array([fields[kind] for kind in kinds]) for fields in (examples.truths, examples.predictions)
+    )
+    errors = predictions - truths
+    limits = min(truths.min(), predictions.min()), max(truths.max(), predictions.max())
+    largest = max(np.abs(errors).max(), RESOLUTION * np.abs(truths).max())
+    figure = panel_figure(3 * len(kinds), size=(2.1, 2.25))
+    rows = np.reshape(np.array(figure.axes), (-1, 3))
+    for at, (left, middle, right) in enumerate(rows):
+        values = draw_field(left, grid, truths[at], limits)
+        draw_field(middle, grid, predictions[at], limits)
+        signed = draw_field(right, grid, errors[at], (-largest, largest), diverging=True)
+        titles = f"{kinds[at]} sample: truth", "prediction", "prediction − truth"
+        for ax, title, ink in zip(rows[at], titles, ("black", colour, colour), strict=True):
+            _tidy(ax, title, ink, is_curve=values is None)
+    for colours, axes in (values, rows[:, :2]), (signed, rows[:, 2]):
+        if colours is not None:
+            bar: dict[str, Any] = {"location": "bottom", "aspect": 6 * axes.size, "shrink": 0.85, "pad": 0.03}
+            figure.colorbar(colours, ax=axes.ravel().tolist(), ticks=MaxNLocator(axes.size + 1), **bar)
+    return figure
+
+
+def basis_figure(examples: Examples, colour: str) -> Figure:
+    """A function's size trades against its coefficient's, so each is scaled to a peak of one."""
+    grid, count = examples.grid, len(examples.basis)
+    figure = panel_figure(count, columns=max(math.ceil(count / 2), min(count, 4)), size=(1.58, 1.75))
+    axes = figure.axes
+    for position, (ax, function) in enumerate(zip(axes, np.array(examples.basis), strict=True)):
+        colours = draw_field(ax, grid, function / np.abs(function).max(), (-1, 1), diverging=True)
+        _tidy(ax, f"function {position + 1}", colour, is_curve=colours is None)
+    if colours is not None:
+        figure.colorbar(
+            colours, ax=axes, location="bottom", shrink=0.5, aspect=25, pad=0.03, ticks=[-1, 0, 1]
+        )
+    return figure
+
+
+def _tidy(ax: Axes, title: str, ink: str, is_curve: bool) -> None:
+    ax.set_title(title)
+    if is_curve:
+        for curve in ax.lines:
+            curve.set_color(ink)
+    else:
+        ax.set(xticks=[], yticks=[], xlabel="", ylabel="", box_aspect=1)
+        ax.spines[:].set(visible=True, color="#bbbbbb")

@@ -1,0 +1,119 @@
+import csv
+import re
+import shutil
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from pdebench_c2b.bench import stored
+from pdebench_c2b.bench.reference import Reference
+from pdebench_c2b.errors import BenchError
+from pdebench_c2b.report.page import contents, facts, report
+
+
+def rows(page, ending):
+    (path,) = page.parent.glob(f"tables/*{ending}.csv")
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """They take most of the time."""
+    monkeypatch.setattr(contents.Contents, "_plots", lambda *_: [])
+
+
+def test_the_page_links_every_file_and_names_cannot_steer_them(page):
+    links = set(re.findall(r'href="((?:figures|tables)/[^"]*)"', page.read_text(encoding="utf-8")))
+    assert links == files(page.parent) - {"index.html"}
+    assert all(re.fullmatch(r"\w+/[a-z0-9_=+-]+\.\w+", link) for link in links)
+    for kind in "error", "cost", "transfer", "projection", "samples-c2bnet", "basis-c2bnet":
+        (figure,) = page.parent.glob(f"figures/*-{kind}.pdf")
+        assert figure.read_bytes().startswith(b"%PDF")
+        assert figure.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_mean_follows_from_the_listed_trials(page, made):
+    trials = rows(page, "-provenance")
+    for row in rows(page, "-error"):
+        errors = [each["error"] for each in trials if (each["model"], each["n"]) == (row["model"], row["n"])]
+        assert len(errors) == 3
+        if row["failed"] == "0":
+            assert sum(map(float, errors)) / 3 == pytest.approx(float(row["error"]))
+    assert {each["choice"] for each in trials} == {"", "width 7", made.HOSTILE}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_the_tables_and_figures_compile_in_latex(page, tmp_path):
+    folder = shutil.copytree(page.parent, tmp_path / "report")
+    body = [rf"\input{{tables/{path.name}}}\clearpage" for path in folder.glob("tables/*.tex")]
+    body += [rf"\includegraphics{{figures/{path.name}}}\par" for path in folder.glob("figures/*.pdf")]
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (folder / "paper.tex").write_text("\n".join([start, *body, r"\end{document}"]))
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_a_second_report_removes_only_its_own_stale_files(made, tmp_path, no_plots):
+    results = made.store(
+        tmp_path, *(made.curve("ridge", {10: 0.1}, data=made.data(each, checksum=each)) for each in "ab")
+    )
+    folder = report(results).parent
+    before = files(folder)
+    for mine in folder / "tables" / "mine.csv", tmp_path / "outside.csv":
+        mine.write_text("mine")
+    with (folder / ".report-files").open("a") as listed:
+        listed.write("../outside.csv\n")
+    report(results, problems=["a"])
+    stale = {name for name in before if name.startswith("tables/b-")}
+    assert stale
+    assert files(folder) == before - stale | {"tables/mine.csv"}
+    assert (tmp_path / "outside.csv").exists()
+
+
+@pytest.mark.parametrize("name", ["index.html", "tables/overview.tex"])
+def test_a_users_file_is_not_replaced(made, tmp_path, no_plots, name):
+    results, mine = made.store(tmp_path, made.curve("ridge", {10: 0.1})), tmp_path / "site" / name
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    with pytest.raises(BenchError, match="was not written by a report"):
+        report(results, out=tmp_path / "site")
+    assert (files(tmp_path / "site"), mine.read_text()) == ({name}, "mine")
+    with pytest.raises(BenchError, match="is a file"):
+        report(results, out=mine)
+
+
+def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
+    curves = (made.curve("ridge", {10: 0.1}, data=made.data(checksum=each * 64)) for each in "ab")
+    page = report(made.store(tmp_path, *curves))
+    assert [rows(page, ending)[0]["data"][0] for ending in ("-error", "-error-2")] == ["a", "b"]
+    assert len({row["experiment"] for row in rows(page, "overview")}) == 2
+
+
+def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch, no_plots):
+    shipped = made.curve("kernel", {10: 0.05}, sample_errors=msgspec.Raw(b"{}"))
+    monkeypatch.setattr(stored, "load_reference", lambda: Reference(shipped, []))
+    page = report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
+    origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
+    assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}
+    assert facts.MIXED_TIMES in page.read_text(encoding="utf-8")
+
+
+def test_the_command_reports_even_total_failure_and_loads_no_trainer_or_solver(made, tmp_path):
+    made.store(tmp_path / "results", made.curve("ridge", {10: None}))
+    script = """
+import sys
+from pdebench_c2b.cli.report import report_command
+assert "matplotlib" not in sys.modules
+report_command(["--out", "a folder"], standalone_mode=False)
+assert not {"torch", "numba"} & sys.modules.keys()
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "3 trials failed" in (tmp_path / done.stdout.strip()).read_text(encoding="utf-8")
