@@ -15,9 +15,9 @@ MODELS = Registry(
         "ridge": "ridge:Ridge",
         "kernel": "kernel:Kernel",
         "auto": "auto:Auto",
-        "symmetric-kernel": "auto:SymmetricKernel",
-        "local-net": "auto:LocalNet",
-        "refiner": "auto:Refiner",
+        "symmetric-kernel": "ingredients:SymmetricKernel",
+        "local-net": "ingredients:LocalNet",
+        "refiner": "ingredients:Refiner",
         "gauss-newton": "gauss_newton:GaussNewton",
     },
 )

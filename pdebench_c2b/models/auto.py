@@ -1,14 +1,13 @@
-"""`auto`, our own model, and its ingredients as models in their own right."""
+"""Our own model: one rule for all data, which blends its ingredients by their held-out errors."""
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
 from pdebench_c2b.data.dataset import Layout
-from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models import local_net, refiner
 from pdebench_c2b.models.alignment import aligned_axes
@@ -26,9 +25,11 @@ from pdebench_c2b.models.symmetry_search import find_symmetries
 
 _NETWORKS = {"local-net": local_net, "refiner": refiner}
 _FEWEST_FOR_NETWORKS = 16
-_MOST_JUDGES = 128
+_MOST_JUDGES = 64
 _MOST_VALUES = 2**26
 _MOST_VIEWS = 8
+_ROWS_PER_CELL = 24
+_PILOT_STEPS, _PILOT_SLACK = 300, 1.1
 _SOLVED = 1e-4
 """Below this leave-one-out error, a network in single precision has nothing to add."""
 
@@ -36,8 +37,6 @@ _SOLVED = 1e-4
 @dataclass(eq=False)
 class Auto(Neural):
     """A blend of ridge, kernel ridge and two networks, on the samples and their images under symmetries."""
-
-    ingredients: ClassVar[tuple[str, ...]] = ("ridge", "kernel", "symmetric-kernel", "local-net", "refiner")
 
     symmetries: bool = True
     effort: Annotated[float, Meta(gt=0, le=1000)] = 1.0
@@ -48,35 +47,23 @@ class Auto(Neural):
     """The most cells that the symmetric kernel and the networks work on."""
 
     def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        if self.ingredients == ("refiner",) and not refiner.applies_to(self.layout):
-            raise BenchError(
-                "refiner needs a target on one to three axes, not scattered points; use local-net."
-            )
         order = np.random.default_rng(seed).permutation(len(inputs))
         state, unseen = self._fit_classical(inputs, targets, order[:_MOST_JUDGES])
-        truth, is_blend = targets[order[:_MOST_JUDGES]], len(self.ingredients) > 1
-        if not is_blend or min(mean_error(each, truth, self.layout) for each in unseen.values()) > _SOLVED:
-            networks = self._networks(len(inputs))
-            # The networks have no leave-one-out formula, so they must do without the samples that judge them.
-            judges = min(len(truth), max(4, len(inputs) // 10)) * is_blend if networks else len(truth)
+        truth = targets[order[:_MOST_JUDGES]]
+        if min(mean_error(each, truth, self.layout) for each in unseen.values()) > _SOLVED:
             evidence, goals, copies = self._fit_symmetric(state, inputs, targets, order)
-            judged, rest = evidence[: judges * copies : copies], slice(judges * copies, None)
-            for name in networks:
-                steps = math.ceil(self.effort * _NETWORKS[name].steps_for(len(inputs)))
-                with seeded(seed):
-                    state |= prefixed(
-                        name, _NETWORKS[name].fit(evidence[rest], goals[rest], steps, self._device)
-                    )
-            if is_blend:
-                truth, unseen = (
-                    truth[: len(judged.inputs)],
-                    {k: v[: len(judged.inputs)] for k, v in unseen.items()},
-                )
-                for name in ("symmetric-kernel", *networks):
-                    unseen[name] = self._on_mesh(_apply(name, state, judged), unseen["kernel"])
-        shares = blend_shares(unseen, truth, self.layout) if is_blend else {self.ingredients[0]: 1.0}
-        self.choice = " + ".join(f"{share:.2f} {name}" for name, share in shares.items())
-        return self._needed(state, shares)
+            samples = len(goals) // copies
+            has_networks = samples >= _FEWEST_FOR_NETWORKS
+            # The networks have no leave-one-out formula, so they must do without the samples that judge them.
+            judges = min(len(truth), max(4, samples // 10) if has_networks else samples)
+            judged, trained = slice(0, judges * copies, copies), slice(judges * copies, None)
+            coarse = {"symmetric-kernel": evidence.first[judged]}
+            for name in self._promising(evidence, goals, judged, trained, seed) if has_networks else ():
+                state |= self._trained(name, evidence[trained], goals[trained], seed)
+                coarse[name] = _apply(name, state, evidence[judged])
+            truth, unseen = truth[:judges], {name: each[:judges] for name, each in unseen.items()}
+            unseen |= {name: self._on_mesh(each, unseen["kernel"]) for name, each in coarse.items()}
+        return self._blend(state, blend_shares(unseen, truth, self.layout))
 
     def _predict(self, inputs: Array) -> Array:
         state = self.state
@@ -107,46 +94,62 @@ class Auto(Neural):
     def _work(self) -> Layout:
         return coarsened(self.layout, self.cells)
 
-    def _networks(self, samples: int) -> list[str]:
-        if len(self.ingredients) == 1:
-            return [name for name in self.ingredients if name in _NETWORKS]
-        if samples < _FEWEST_FOR_NETWORKS:
-            return []
+    def _promising(
+        self, evidence: Evidence, goals: Array, judged: slice, trained: slice, seed: int
+    ) -> list[str]:
+        """The networks worth their training time."""
         if not refiner.applies_to(self.layout):
             return ["local-net"]
-        return ["local-net", "refiner"] if aligned_axes(self.layout) else ["refiner"]
+        if not aligned_axes(self.layout):
+            return ["refiner"]
+        if self._steps("local-net") > 3 * _PILOT_STEPS:
+            # Where the unknown is not a local function of the sensors, a short run already shows it.
+            pilot = self._trained("local-net", evidence[trained], goals[trained], seed, _PILOT_STEPS)
+            guesses = _apply("local-net", pilot, evidence[judged]), evidence.first[judged]
+            local, kernel = (mean_error(each, goals[judged], evidence.layout) for each in guesses)
+            if local > _PILOT_SLACK * kernel:
+                return ["refiner"]
+        return ["local-net", "refiner"]
+
+    def _steps(self, name: str) -> int:
+        return math.ceil(
+            self.effort * _NETWORKS[name].steps_for(self.layout.n_train, self._work.target_grid.size)
+        )
+
+    def _trained(self, name: str, evidence: Evidence, goals: Array, seed: int, steps: int = 0) -> State:
+        with seeded(seed):
+            return prefixed(
+                name, _NETWORKS[name].fit(evidence, goals, steps or self._steps(name), self._device)
+            )
 
     def _fit_classical(self, inputs: Array, targets: Array, judges: Array) -> tuple[State, dict[str, Array]]:
         """Ridge and kernel ridge, with their leave-one-out predictions for the `judges`."""
-        state, unseen = {}, {}
-        if "ridge" in self.ingredients:
-            ridge = fit_ridge(inputs, targets, self._weights)
-            state = {"ridge.coefficients": ridge.coefficients, "ridge.intercept": ridge.intercept}
-            unseen["ridge"] = ridge.unseen(judges)
-            del ridge
+        ridge = fit_ridge(inputs, targets, self._weights)
+        state = {"ridge.coefficients": ridge.coefficients, "ridge.intercept": ridge.intercept}
+        unseen = {"ridge": ridge.unseen(judges)}
+        del ridge  # it holds a decomposition as large as the samples
         kernel, kernel_unseen = fit_kernel(inputs, targets, self._weights, Kernel.centres)
         return state | prefixed("kernel", kernel), unseen | {"kernel": kernel_unseen(judges)}
 
     def _fit_symmetric(
         self, state: State, inputs: Array, targets: Array, order: Array
     ) -> tuple[Evidence, Array, int]:
-        """Add the symmetries and their kernel to `state`. Return the rows for the networks, and how many a sample has."""
-        work = self._work
-        most_rows = max(2, _MOST_VALUES // (inputs.shape[1] + work.target_grid.size))
+        """Add the symmetries and their kernel to `state`. Return the networks' rows, and a sample's count."""
+        work, cells = self._work, self._work.target_grid.size
+        most_rows = max(2, _MOST_VALUES // (inputs.shape[1] + cells))
         order = order[: min(most_rows, 4 * self.rows)]
         inputs, targets = inputs[order], moved(targets[order], self.layout.target_grid, work.target_grid, 1)
-        symmetries = [Symmetry.identity(inputs.shape[1], targets.shape[1])]
+        symmetries = [Symmetry.identity(inputs.shape[1], cells)]
         if self.symmetries:
             symmetries = find_symmetries(inputs, targets, work)
-        copies = min(len(symmetries), max(1, min(most_rows, self.rows) // len(inputs)))
+        # The kernel's cost is cubic in its rows, and should not outweigh the networks' on a small mesh.
+        copies = min(
+            len(symmetries), max(1, min(most_rows, self.rows, _ROWS_PER_CELL * cells) // len(inputs))
+        )
         inputs, targets = with_images(symmetries, inputs, targets, copies)
-        kernel, first = fit_orbit_kernel(
-            part("kernel", state), inputs[: self.rows], targets[: self.rows], copies
-        )
-        others = inputs[self.rows :]
-        first = np.concatenate(
-            [first, *(predict_kernel(kernel, others[block]) for block in blocks(len(others)))]
-        )
+        exact, others = slice(self.rows), inputs[self.rows :]
+        kernel, first = fit_orbit_kernel(part("kernel", state), inputs[exact], targets[exact], copies)
+        first = np.vstack([first, *(predict_kernel(kernel, others[block]) for block in blocks(len(others)))])
         state |= prefixed("symmetries", pack(symmetries)) | prefixed("symmetric-kernel", kernel)
         return _evidence(state, work, inputs, first), targets, copies
 
@@ -155,34 +158,14 @@ class Auto(Neural):
         mesh, work = self.layout.target_grid, self._work.target_grid
         return coarse if work is mesh else plain + moved(coarse - moved(plain, mesh, work, 1), work, mesh, 3)
 
-    @staticmethod
-    def _needed(state: State, shares: dict[str, float]) -> State:
+    def _blend(self, state: State, shares: dict[str, float]) -> State:
+        """The shares, with as much of `state` as they need."""
+        self.choice = " + ".join(f"{share:.2f} {name}" for name, share in shares.items())
         needed = set(shares)
         if needed - {"ridge", "kernel"}:
             needed |= {"kernel", "symmetries", "symmetric-kernel"}
         kept = {name: values for name, values in state.items() if name.partition(".")[0] in needed}
         return kept | {f"share.{name}": np.array([share]) for name, share in shares.items()}
-
-
-@dataclass(eq=False)
-class SymmetricKernel(Auto):
-    """Kernel ridge on the samples and their images under the symmetries that they show."""
-
-    ingredients = ("symmetric-kernel",)
-
-
-@dataclass(eq=False)
-class LocalNet(Auto):
-    """One small network for all cells, which reads the sensors near a cell."""
-
-    ingredients = ("local-net",)
-
-
-@dataclass(eq=False)
-class Refiner(Auto):
-    """A U-Net that corrects the symmetric kernel's reconstruction."""
-
-    ingredients = ("refiner",)
 
 
 def _evidence(state: State, layout: Layout, inputs: Array, first: Array) -> Evidence:

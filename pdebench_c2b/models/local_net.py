@@ -22,8 +22,8 @@ _PATCH, _WAVES = 16, 10
 _BATCH, _RATE, _DECAY = 512, 5e-3, 0.02
 
 
-def steps_for(samples: int) -> float:
-    return min(samples**2 / 8, 500 * samples**0.25)
+def steps_for(samples: int, cells: int) -> float:
+    return min(samples * cells / 4, 500 * samples**0.25)
 
 
 def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], torch.device]) -> State:

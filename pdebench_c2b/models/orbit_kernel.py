@@ -1,4 +1,4 @@
-"""Kernel ridge on samples together with their images, where leaving a sample out leaves its images out too."""
+"""Kernel ridge on samples and their images, where leaving a sample out leaves its images out too."""
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -14,7 +14,7 @@ _SMALLEST_PENALTY = 1e-12
 
 
 def fit_orbit_kernel(tuned: State, inputs: Array, targets: Array, copies: int) -> tuple[State, Array]:
-    """Refit the kernel of `tuned` to rows that come in runs of `copies`, and predict each run from the others.
+    """Refit the kernel of `tuned` to rows that come in runs of `copies`, and predict each from the others.
 
     Its width and penalty stay: those of a Gaussian process do not depend on the sample count.
     """

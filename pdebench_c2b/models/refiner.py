@@ -18,7 +18,8 @@ from pdebench_c2b.models.scaling import compressed
 from pdebench_c2b.models.trainer import Schedule, train
 from pdebench_c2b.models.unet import UNet
 
-_BATCH, _RATE, _DECAY = 16, 5e-3, 0.05
+_RATE, _DECAY = 1e-2, 0.2
+_BATCH_CELLS, _BATCHES = 6144, (16, 48)
 _FLOPS_PER_CELL = 4e4
 
 
@@ -26,13 +27,14 @@ def applies_to(layout: Layout) -> bool:
     return not layout.target_grid.scattered and len(layout.target_grid.axes) <= 3
 
 
-def steps_for(samples: int) -> float:
-    return min(samples**2 / 16, 36 * samples**0.5)
+def steps_for(samples: int, cells: int) -> float:
+    return min(samples * cells / 64, 6.4 * samples**0.5 * min(cells, 1024) ** 0.25)
 
 
 def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], torch.device]) -> State:
     layout, residuals = evidence.layout, targets - evidence.first
-    device = device_for(_FLOPS_PER_CELL * _BATCH * targets.shape[1])
+    batch = int(np.clip(_BATCH_CELLS // targets.shape[1], *_BATCHES))
+    device = device_for(_FLOPS_PER_CELL * batch * targets.shape[1])
     state = {
         "level": np.array([targets.mean()]),
         "contrast": spread(targets - targets.mean()),
@@ -51,7 +53,7 @@ def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[fl
         errors = norms(network(images[rows]).flatten(1) - goals[rows], weights, is_l1(layout))
         return (errors * importance[rows]).mean()
 
-    train(network, loss, len(goals), Schedule(steps, _BATCH, _RATE, _DECAY))
+    train(network, loss, len(goals), Schedule(steps, batch, _RATE, _DECAY))
     return state | prefixed("network", weights_of(network))
 
 

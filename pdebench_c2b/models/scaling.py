@@ -21,7 +21,7 @@ def sensor_deviations(inputs: Array) -> Array:
 
 
 def scalings(inputs: Array) -> Iterator[State]:
-    """One scale for all sensors, one for each, whitenings of the leading components, and signed logarithms."""
+    """One scale for all sensors, one for each, whitened leading components, and signed logarithms."""
     deviations = sensor_deviations(inputs)
     alive = np.isfinite(deviations).astype(float)
     values, modes = principal_components((inputs - inputs.mean(axis=0)) * alive, max(_WHITENED_RANKS) + 1)

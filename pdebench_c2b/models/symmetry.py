@@ -11,7 +11,7 @@ from pdebench_c2b.models.base import State
 
 @dataclass(frozen=True, eq=False)
 class Symmetry:
-    """The target's image is `target[cells]`, and the observation's is Σₖ factors[k] · observation[sensors[k]]."""
+    """The images are `target[cells]` and Σₖ factors[k] · observation[sensors[k]]."""
 
     cells: Array
     sensors: Array

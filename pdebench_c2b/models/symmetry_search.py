@@ -7,7 +7,7 @@ samples that it has not seen.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -100,7 +100,7 @@ class _Search:
                 yield symmetry
 
     def _maps_onto(self, source: int, goal: int, is_flipped: bool) -> bool:
-        def offsets(axes: list[Axis] | tuple[Axis, ...], axis: int) -> Array:
+        def offsets(axes: Sequence[Axis], axis: int) -> Array:
             return axes[axis].points - self.axes[axis].points.mean()
 
         for axes in filter(None, (self.axes, self.sensor_axes)):
@@ -160,7 +160,7 @@ def _ring_moves(ring: Array) -> list[Array]:
 
 
 def _match(expected: Array, seen: Array) -> tuple[float, Array, Array]:
-    """Pair the members of (row, place, member, part) arrays, and rotate each one's parts, for the best overlap.
+    """Pair the members of (row, place, member, part) arrays, and rotate their parts, to overlap most.
 
     With one part the rotation is a sign; with a real and an imaginary part, a phase or a conjugation.
     """

@@ -1,14 +1,17 @@
 """A small U-Net in one to three dimensions."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
 _WIDTH = 24
-_FINEST, _COARSEST = 256, 16
-"""Bounds on the points of a level. Strided ends spare a finer mesh the cost of a level of its own."""
+_FINEST = (64, 512, 512)
+"""The most points of the first level, by dimension. Strided ends spare a finer mesh a level of its own."""
+_COARSEST = 4
+"""The most points along an axis of the last level, so that every cell sees the whole domain."""
 
 
 class UNet(nn.Module):
@@ -20,27 +23,28 @@ class UNet(nn.Module):
         convolution = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[dimensions - 1]
         transposed = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)[dimensions - 1]
 
-        def points(stride: int) -> int:
-            return math.prod(math.ceil(size / stride) for size in shape)
-
-        stride, levels = 1 if points(1) <= 2 * _FINEST else 2, 0
-        while points(stride << levels) > _COARSEST:
+        stride, levels = 1 if math.prod(shape) <= _FINEST[dimensions - 1] else 2, 0
+        while max(shape) > _COARSEST * (stride << levels):
             levels += 1
         self.padding = [-size % (stride << levels) for size in shape]
-        widths = [_WIDTH * (2 if dimensions == 1 else 1)]
-        widths += [max(widths[0], _WIDTH * 3 // 2)] * levels
+        widths = [_WIDTH] + [_WIDTH if dimensions == 1 else _WIDTH * 3 // 2] * levels
         inner = [(size + extra) // stride for size, extra in zip(shape, self.padding, strict=True)]
         self.read = convolution(channels, widths[0], stride + 2, stride, 1)
         self.position = nn.Parameter(torch.zeros(widths[0] * math.prod(inner)))
         self.encoders = nn.ModuleList(_Block(convolution, width) for width in widths)
         self.decoders = nn.ModuleList(_Block(convolution, width) for width in widths)
-        self.downs = nn.ModuleList(convolution(*widths[level : level + 2], 2, 2) for level in range(levels))
+        self.downs = nn.ModuleList(convolution(*pair, 2, 2) for pair in pairwise(widths))
         self.ups = nn.ModuleList(
             transposed(widths[level + 1], widths[level], 2, 2) for level in range(levels)
         )
         self.write = transposed(widths[0], 1, stride + 2, stride, 1)
         for parameter in self.write.parameters():
             nn.init.zeros_(parameter)
+        # With torch's default scales the first layer is nearly linear and the coarse levels are faint, and
+        # training spends much of a short run on a plateau.
+        self.read.weight.data *= 4
+        for parameter in (*self.downs.parameters(), *self.ups.parameters()):
+            parameter.data *= math.sqrt(3)
 
     def forward(self, fields: Tensor) -> Tensor:
         shape = fields.shape[2:]
