@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 from rich.cells import cell_len
@@ -23,7 +25,7 @@ from pdebench_c2b.report.style import GUIDE_COLOUR, Palette, panels
 
 _LOWEST_SHOWN = FLOATING_POINT_FLOOR / 100
 _PAPER_SETUPS = {"rte": (10, "l1"), "elliptic": (10, "l2"), "heat": (64, "l2")}
-_PANEL_CHARACTERS = 54
+_PANEL_CHARACTERS = 57
 
 
 def plot_leaderboard(tables: Sequence[Table], path: Path) -> None:
@@ -62,7 +64,7 @@ def draw_table(
 
 def draw_line(ax: Axes, line: Line, palette: Palette) -> None:
     slope = "" if line.slope is None else f" ({line.slope:z.2f})"
-    _draw_errors(ax, list(line.cells), line, palette[line], slope + ", reference" * line.is_reference)
+    _draw_errors(ax, list(line.cells), line, palette[line], slope + ", unranked" * line.is_reference)
 
 
 def draw_costs(ax: Axes, table: Table, palette: Palette) -> None:
@@ -86,10 +88,15 @@ def _draw_errors(ax: Axes, x: Sequence[float], line: Line, style: dict[str, Any]
     # A legend skips a label that starts with an underscore.
     label, gid = " " * name.startswith("_") + name + remark, line_id(line.label)
     error, low, high = (np.maximum(each, _LOWEST_SHOWN) for each in (error, low, high))
-    ax.plot(x, error, label=label, gid=gid, **style)
+    ax.plot(
+        x, error, label=label, gid=gid, zorder=2 + 1 / (1 + len(ax.lines)), **style
+    )  # the first is on top
     bars = np.stack([np.column_stack([x, low]), np.column_stack([x, high])], axis=1)
     # An interval that reaches zero runs off the plot; it must not stretch the axis.
-    ax.add_collection(LineCollection(list(bars), color=style["color"], lw=0.9, gid=gid), autolim=False)
+    faint: dict[str, Any] = {"color": style["color"], "alpha": 0.55, "gid": gid, "zorder": 1.8}
+    ax.add_collection(LineCollection(list(bars), linewidth=0.8, **faint), autolim=False)
+    ends = np.concatenate([bars[:, 1], bars[low > _LOWEST_SHOWN, 0]])
+    ax.add_artist(Line2D(ends[:, 0], ends[:, 1], linestyle="", marker="_", markeredgewidth=0.8, **faint))
     ax.update_datalim(np.concatenate([bars[:, 1], bars[low > error / 3, 0]]))
 
 
@@ -167,6 +174,8 @@ def label_axes(ax: Axes, table: Table, sizes: Sequence[int]) -> None:
     ax.set_xticks(shown, map(str, shown))
     ax.xaxis.set_minor_locator(NullLocator())
     _finish(ax, table)
+    if (legend := ax.get_legend()) and any(line.slope is not None for line in table.lines):
+        legend.set_title("log-log slopes in brackets", prop=FontProperties(size=7.5, style="italic"))
 
 
 def _set_title(ax: Axes, table: Table, title: str) -> None:
@@ -193,7 +202,7 @@ def _log_ticks(axis: Any, most: int) -> None:
     """The finest round steps that give at most `most` ticks."""
     axis.axes.autoscale_view()
     low, high = axis.get_view_interval()
-    choices = [range(1, 10), (1, 2, 5), (1, 3)]
+    choices = [(1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3)]
     steps = next((each for each in choices if len(each) * np.log10(high / low) <= most), (1,))
     axis.set_major_locator(LogLocator(subs=steps, numticks=most + 2))
     axis.set_minor_locator(NullLocator())
@@ -217,7 +226,7 @@ def _legend_below(ax: Axes) -> None:
 def _wrapped(name: str, lines: int) -> str:
     name = printable(name)
     wideness = max(1, cell_len(name) / max(1, len(name)))  # East Asian letters are twice as wide
-    rows = textwrap.wrap(name, int((_PANEL_CHARACTERS - 12) / wideness))
+    rows = textwrap.wrap(name, int((_PANEL_CHARACTERS - 15) / wideness))
     return "\n".join(rows[:lines]) + "…" * (len(rows) > lines)
 
 

@@ -69,16 +69,18 @@ def _linear(ax: Axes, table: Table, palette: Palette, lines: Sequence[Line]) -> 
     for line in lines:
         draw_line(ax, line, palette)
     draw_paper_points(ax, table)
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])  # from zero, with room for a marker there
     label_axes(ax, table, table.sizes)
 
 
 def _logarithmic(
     ax: Axes, table: Table, palette: Palette, lines: Sequence[Line], fitted: Sequence[Line]
 ) -> None:
+    label = "fitted power law"
     for line in fitted:
         if line.slope is not None:
             logs = np.log([(n, cell.error or 0) for n, cell in line.cells.items()])
             fit = np.exp(logs[:, 1].mean() + line.slope * (logs[:, 0] - logs[:, 0].mean()))
-            ax.plot(list(line.cells), fit, color=palette[line]["color"], linewidth=5, alpha=0.15)
+            ax.plot(list(line.cells), fit, color=palette[line]["color"], lw=5, alpha=0.15, label=label)
+            label = ""
     draw_table(ax, table, lines, palette, yardsticks=lines is table.lines)

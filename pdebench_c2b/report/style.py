@@ -50,7 +50,8 @@ _SETTINGS: Any = {
     "legend.fontsize": 8,
     "legend.columnspacing": 1.2,
     "legend.labelspacing": 0.35,
-    "legend.handlelength": 2.6,
+    "legend.handlelength": 2.3,
+    "legend.handletextpad": 0.6,
     "lines.markersize": 4.5,
     "lines.linewidth": 1.3,
     "text.parse_math": False,  # names come from users' files

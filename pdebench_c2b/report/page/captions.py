@@ -11,9 +11,7 @@ from pdebench_c2b.report.page.pictures import RESOLUTION
 
 
 def errors(table: Table) -> str:
-    caption = (
-        "Error against training samples: the mean over seeds, with 95% intervals. Slopes are in brackets."
-    )
+    caption = "Error against training samples: the mean over seeds, with 95% intervals."
     if claims := paper_claims(table):
         reported = " and ".join(f"{claim.wording} at n = {claim.n}" for claim in claims)
         caption += f" The C2BNet paper reports {reported}, on its own data."

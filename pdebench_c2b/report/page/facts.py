@@ -1,6 +1,5 @@
 """Tables of what the errors rest on: costs, provenance, and the measured properties of the data."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -65,7 +64,7 @@ def provenance_sheet(title: str, table: Table, store: Store) -> Sheet:
             [
                 Entry(line.label, f"from {source.file} ({source.checksum[:8]})" if source else ""),
                 trial.version,
-                _settings(line) if trial.settings else "defaults",
+                _settings(line),
                 _distinct(result.trial.seed for result in results),
                 _distinct(result.test_samples for result in results if result.failure is None),
                 _distinct(result.package_version for result in results),
@@ -163,7 +162,7 @@ def dimension_sheet(datasets: Mapping[str, Table]) -> Sheet:
 
 
 def _settings(line: Line) -> str:
-    return json.dumps(line.trial.settings, sort_keys=True, ensure_ascii=False)
+    return ", ".join(f"{key}={value}" for key, value in sorted(line.trial.settings.items())) or "defaults"
 
 
 def _distinct(values: Iterable[Any]) -> str:

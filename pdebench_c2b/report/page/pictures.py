@@ -20,6 +20,7 @@ RESOLUTION = 1e-6
 """Examples are stored to eight digits, so a smaller relative error would show their rounding."""
 
 _MOST_PICTURED = 4
+_WIDTH_INCHES = 6.3
 
 
 def pictured(table: Table, store: Store) -> list[tuple[Line, Examples]]:
@@ -46,7 +47,7 @@ def examples_figure(examples: Examples, colour: str) -> Figure:
     errors = predictions - truths
     limits = min(truths.min(), predictions.min()), max(truths.max(), predictions.max())
     largest = max(np.abs(errors).max(), RESOLUTION * np.abs(truths).max())
-    figure = panel_figure(3 * len(kinds), size=(2.1, 2.25))
+    figure = panel_figure(3 * len(kinds), size=(_WIDTH_INCHES / 3, 2.25))
     rows = np.reshape(np.array(figure.axes), (-1, 3))
     for at, (left, middle, right) in enumerate(rows):
         values = draw_field(left, grid, truths[at], limits)
@@ -58,14 +59,17 @@ def examples_figure(examples: Examples, colour: str) -> Figure:
     for colours, axes in (values, rows[:, :2]), (signed, rows[:, 2]):
         if colours is not None:
             bar: dict[str, Any] = {"location": "bottom", "aspect": 6 * axes.size, "shrink": 0.85, "pad": 0.03}
-            figure.colorbar(colours, ax=axes.ravel().tolist(), ticks=MaxNLocator(axes.size + 1), **bar)
+            figure.colorbar(
+                colours, ax=axes.ravel().tolist(), ticks=MaxNLocator(axes.size + 1), format="{x:g}", **bar
+            )
     return figure
 
 
 def basis_figure(examples: Examples, colour: str) -> Figure:
     """A function's size trades against its coefficient's, so each is scaled to a peak of one."""
     grid, count = examples.grid, len(examples.basis)
-    figure = panel_figure(count, columns=max(math.ceil(count / 2), min(count, 4)), size=(1.58, 1.75))
+    columns = count if count <= 4 else math.ceil(count / 2)
+    figure = panel_figure(count, columns, size=(_WIDTH_INCHES / columns, 1.75))
     axes = figure.axes
     for position, (ax, function) in enumerate(zip(axes, np.array(examples.basis), strict=True)):
         colours = draw_field(ax, grid, function / np.abs(function).max(), (-1, 1), diverging=True)
