@@ -21,6 +21,7 @@ from pdebench_c2b.models.unet import UNet
 _RATE, _DECAY = 1e-2, 0.2
 _BATCH_CELLS, _BATCHES = 6144, (16, 48)
 _FLOPS_PER_CELL = 4e4
+_LARGEST_INPUT = 100
 
 
 def applies_to(layout: Layout) -> bool:
@@ -70,10 +71,12 @@ def _images(state: State, evidence: Evidence) -> Tensor:
     layout, grid = evidence.layout, evidence.layout.target_grid
     channels = [tensor((evidence.first - state["level"]) / state["contrast"])]
     if "mixer" in state:
-        sensors = (as_fields(layout, compressed(evidence.inputs, evidence.knee)) - state["centre"]) @ state[
-            "mixer"
-        ]
-        channels += [
-            tensor(moved(each, sensor_places(layout), grid, 1)) for each in np.moveaxis(sensors, 2, 0)
-        ]
-    return torch.stack(channels, dim=1).view(-1, len(channels), *grid.shape)
+        sensors = as_fields(layout, compressed(evidence.inputs, evidence.knee)) - state["centre"]
+        for field in np.moveaxis(sensors @ state["mixer"], 2, 0):
+            channels.append(tensor(moved(field, sensor_places(layout), grid, 1)))
+    # Extrapolation far beyond the sensors must not overflow the network.
+    return (
+        torch.stack(channels, dim=1)
+        .clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+        .view(-1, len(channels), *grid.shape)
+    )
