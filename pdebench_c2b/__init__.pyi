@@ -25,5 +25,6 @@ from .models.base import Model as Model
 from .models.wrappers import from_sklearn as from_sklearn
 from .models.wrappers import from_torch as from_torch
 from .problems.base import Problem as Problem
+from .report.page import write_report as write_report
 from .report.samples import plot_samples as plot_samples
 from .version import __version__ as __version__

@@ -1,19 +1,17 @@
 """Find a problem or model class by name, as `file.py:Class`, as `module:Class`, or by entry point."""
 
 import ast
-import contextlib
 import difflib
-import hashlib
 import importlib
 import importlib.resources
+import secrets
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.errors import BenchError, blamed_on
 
 
 @dataclass(frozen=True)
@@ -79,12 +77,8 @@ class Registry:
 
     def _load(self, location: str) -> tuple[type, str]:
         place, _, class_name = (part.strip() for part in location.rpartition(":"))
-        try:
+        with blamed_on(f"Loading {place}"):
             module = _run_file(Path(place)) if place.endswith(".py") else _import(place)
-        except BenchError:
-            raise
-        except Exception as error:
-            raise BenchError(f"Cannot load {place}: {type(error).__name__}: {error}") from error
         cls = getattr(module, class_name, None)
         if not isinstance(cls, type):
             classes = [name for name, value in vars(module).items() if isinstance(value, type)]
@@ -103,24 +97,12 @@ def _run_file(path: Path) -> ModuleType:
     import cloudpickle
 
     path = path.expanduser().resolve()
-    source = path.read_bytes()
-    name = "c2b_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:12]
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        with _registered(module):
-            exec(compile(source, path, "exec"), vars(module))
-        cloudpickle.register_pickle_by_value(module)  # workers need no copy of the file
-    return sys.modules[name]
-
-
-@contextlib.contextmanager
-def _registered(module: ModuleType) -> Iterator[None]:
+    code = compile(path.read_bytes(), path, "exec")
+    module = ModuleType(f"c2b_plugin_{secrets.token_hex(6)}")
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     sys.modules[module.__name__] = module
-    try:
-        yield
-    except BaseException:
-        del sys.modules[module.__name__]
-        raise
+    exec(code, vars(module))
+    cloudpickle.register_pickle_by_value(module)  # workers need no copy of the file
+    return module

@@ -21,6 +21,9 @@ Outcome = TypeVar("Outcome")
 _ATTEMPTS = 2
 _WORKER_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+    # glibc would hand each large tensor back to the system, and fault it in again at the next step.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # importing torch is not a leak
 }
 
@@ -39,6 +42,8 @@ class Pool:
     def __post_init__(self) -> None:
         if self.workers is not None:
             whole_number("workers", self.workers, 1, MAX_WORKERS)
+        if not isinstance(self.scheduler, str | None) or self.scheduler == "":
+            raise BenchError(f"scheduler must be an address such as tcp://host:8786, not {self.scheduler!r}.")
 
     def map(
         self, function: Callable[[Task], Outcome], tasks: Iterable[Task], count: int, ordered: bool = False

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from pdebench_c2b.errors import BenchError
 from pdebench_c2b.plugins import Plugin
 
 _OUR_FOLDER = Path(__file__).resolve().parent
@@ -30,6 +31,7 @@ def source_digest(plugin: Plugin) -> str:
         path = _file_of(name)
         if path and path not in codes and _is_followed(name, path, own_package):
             codes[path], imports = _parse(path.read_bytes())
+            _require_current(name, codes[path])
             modules += _absolute(imports, name if path.stem == "__init__" else name.rpartition(".")[0])
     text = "\n".join([plugin.cls.__qualname__, getattr(plugin.cls, "made_from", ""), *sorted(codes.values())])
     typed_in_a_notebook = [
@@ -38,6 +40,13 @@ def source_digest(plugin: Plugin) -> str:
     return hashlib.sha256(text.encode() + b"".join(map(cloudpickle.dumps, typed_in_a_notebook))).hexdigest()[
         :8
     ]
+
+
+def _require_current(name: str, code: str) -> None:
+    """Old code in memory would be stored under the digest of the new code on disk."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)  # a reload replaces it
+    if spec is not None and vars(spec).setdefault("code_when_first_seen", code) != code:
+        raise BenchError(f"The module {name} was edited after it was imported; reload it, or restart Python.")
 
 
 def _is_followed(name: str, path: Path, own_package: str) -> bool:
@@ -77,8 +86,6 @@ def _parse(source: bytes) -> tuple[str, list[str]]:
         elif isinstance(node, ast.ImportFrom):
             parent = "." * node.level + (node.module or "")
             imports += [parent, *(f"{parent}{'.' * bool(node.module)}{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value = ast.Constant(None)
     return repr(_outline(tree)), imports
 
 
@@ -87,7 +94,11 @@ def _outline(node: object) -> object:
     if isinstance(node, ast.AST):
         fields = {key: _outline(value) for key, value in ast.iter_fields(node) if value not in (None, [])}
         return type(node).__name__, fields
-    return [_outline(item) for item in node] if isinstance(node, list) else node
+    return [_outline(item) for item in node if not _is_docstring(item)] if isinstance(node, list) else node
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _absolute(imports: list[str], package: str) -> list[str]:

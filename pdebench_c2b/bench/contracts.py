@@ -13,7 +13,7 @@ from pdebench_c2b.bench.spec import ModelLike, ModelSpec
 from pdebench_c2b.data.blocks import Block, Samples, solve_block
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.recipe import ProblemLike, Recipe
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import FineTunable
 from pdebench_c2b.threads import one_thread
@@ -58,7 +58,12 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
 
 def check_model(model: ModelLike, problem: ProblemLike = "elliptic") -> None:
     """Raise a BenchError that says how `model` breaks the contract, on a few samples of `problem`."""
-    spec, recipe = cloudpickle.loads(cloudpickle.dumps(ModelSpec.of(model))), Recipe.of(problem)
+    spec, recipe = ModelSpec.of(model), Recipe.of(problem)
+    with blamed_on(f"The model {spec.name}"):
+        _check_model(cloudpickle.loads(cloudpickle.dumps(spec)), recipe)
+
+
+def _check_model(spec: ModelSpec, recipe: Recipe) -> None:
     name, mesh = spec.name, recipe.problem.default_mesh
     samples = _solved(recipe, range(_SAMPLES + _TEST_SAMPLES), mesh, mesh + 1)
     unseen = samples.observation[_SAMPLES:]

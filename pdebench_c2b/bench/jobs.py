@@ -17,8 +17,8 @@ from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
 from pdebench_c2b.bench.records import Examples, Result, Trial
 from pdebench_c2b.bench.spec import ModelSpec
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array
+from pdebench_c2b.errors import BenchError, describe
+from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.threads import one_thread
 
 
@@ -29,6 +29,7 @@ class Job:
     train: Dataset
     test_observation: Array
     test_target: Array
+    test_grid: Grid
     pretrain: Dataset | None = None
     """Samples on another mesh, for trials that transfer from it."""
 
@@ -57,10 +58,6 @@ def seed_everything(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}"
-
-
 def _scored(
     job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target: Array
 ) -> Iterator[Result | Examples]:
@@ -74,7 +71,7 @@ def _scored(
         observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
         prediction, predict_seconds = _timed(lambda: model.predict(observation))
         prediction = checked_prediction(prediction, truth.shape)
-        weights = job.train.target_grid.weights
+        weights = job.test_grid.weights
         errors = relative_errors(prediction, truth, weights)
         if not all(np.isfinite(values.mean()) for values in errors.values()):
             raise BenchError("The model diverged: its error overflows.")
@@ -84,7 +81,7 @@ def _scored(
         yield Result(trial, failure=describe(error))
         return
     if trial.seed == 0:
-        yield examples_of(trial, model, job.train.target_grid, truth, prediction, errors[trial.data.metric])
+        yield examples_of(trial, model, job.test_grid, truth, prediction, errors[trial.data.metric])
     by_sample = {metric: rounded(values, digits=6) for metric, values in errors.items()}
     yield Result(
         trial,

@@ -76,6 +76,10 @@ class Line:
         curve = {n: cell.by_seed for n, cell in self.cells.items()}
         self.slope, self.slope_low, self.slope_high = power_law_slope(curve) or (None, None, None)
 
+    def competes_at(self, n: int) -> bool:
+        """Not if it knows the PDE, or was pretrained on more than n samples."""
+        return n in self.cells and not self.is_reference and (self.cells[n].pretrain or 0) <= n
+
 
 @dataclass
 class Table:
@@ -128,8 +132,7 @@ def _table(results: list[Result], metric: str, diagnostics: Diagnostics | None) 
         lines.append(Line(label, curve[0].trial, {n: Cell(seeds, metric) for n, seeds in by_size.items()}))
     table = Table(results[0].trial, metric, lines, diagnostics)
     for n in table.sizes:
-        rivals = [line.cells[n] for line in lines if n in line.cells and not line.is_reference]
-        rivals = [cell for cell in rivals if len(cell.by_seed) > 1]
+        rivals = [line.cells[n] for line in lines if line.competes_at(n) and len(line.cells[n].by_seed) > 1]
         for cell, (rank, tied) in zip(rivals, ranks([cell.by_seed for cell in rivals]), strict=True):
             cell.rank, cell.tied = rank, tied
     lines.sort(key=lambda line: (line.is_reference, _final_error(line), line.label))

@@ -22,6 +22,7 @@ class Data(Struct, frozen=True, gc=False):
     mesh: int
     metric: str
     latents: int
+    n_train: int
     recipe: str
     """A digest of the problem, settings, seed, mesh and sample counts."""
     sketch: tuple[float, ...]

@@ -32,10 +32,12 @@ def packed(results: Sequence[Result], store: Store) -> bytes:
     return gzip.compress(msgspec.json.encode(Reference(compact, measured)), mtime=0)
 
 
+def unpacked(content: bytes) -> Reference:
+    return msgspec.json.decode(gzip.decompress(content), type=Reference)
+
+
 def load_reference() -> Reference:
-    return msgspec.json.decode(
-        gzip.decompress(files(__package__).joinpath(FILE_NAME).read_bytes()), type=Reference
-    )
+    return unpacked(files(__package__).joinpath(FILE_NAME).read_bytes())
 
 
 def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result]:

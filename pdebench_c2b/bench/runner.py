@@ -70,6 +70,7 @@ class Curve:
             training_set(self.source.dataset, trial.n, *draw),
             scored_observations(scored, trial.seed, trial.noise),
             scored.test.target[:],
+            scored.target_grid,
             training_set(old.dataset, self.pretrain or trial.n, *draw) if old else None,
         )
 
@@ -96,6 +97,9 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
             require_memory(
                 _COPIES_IN_FLIGHT * size, f"Training at n = {trials[0].n}", "ask for smaller sizes"
             )
+    for source in {curve.source.data.key: curve.source for curve in curves}.values():
+        if store.diagnostics(source.data) is None and source.dataset.n_test:
+            store.save(diagnose(source))
     jobs = (curve.job(trials) for curve, trials in missing)
     reported: set[tuple[str, str]] = set()
     with (
@@ -115,7 +119,4 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
                     reported.add((trial.model, result.failure))
                     notify(f"{trial.model} failed on {trial.data.problem} at n = {trial.n}: {result.failure}")
             advance(len(job.trials))
-    for source in {curve.source.data.key: curve.source for curve in curves}.values():
-        if store.diagnostics(source.data) is None and source.dataset.n_test:
-            store.save(diagnose(source))
     return [result for result in results.values() if result is not None]

@@ -38,7 +38,13 @@ class Source:
             grid, index = dataset.target_grid.crop(region)
             dataset = replace(dataset, target=dataset.target[:][index], target_grid=grid)
         provenance = dataset.provenance
-        described = provenance.problem, provenance.mesh, provenance.metric, len(dataset.latent_names)
+        described = (
+            provenance.problem,
+            provenance.mesh,
+            provenance.metric,
+            len(dataset.latent_names),
+            dataset.n_train,
+        )
         return cls(
             dataset, Data(dataset.checksum, path.name, *described, _recipe(dataset), _sketch(dataset), region)
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.models.base import Model
 from pdebench_c2b.settings import changed_settings, configure, parse_assignments, settings_of
@@ -34,16 +34,10 @@ class ModelSpec:
         for method in "fit", "predict":
             if not callable(getattr(plugin.cls, method, None)):
                 raise BenchError(f"{plugin.name} is not a model: it has no method {method}.")
-        try:
+        with blamed_on(f"Building {plugin.name} without arguments"):
             if recipe != "tuned" and "recipe" in settings_of(plugin.cls()):
                 settings = {"recipe": recipe} | settings
             changed = changed_settings(configure(plugin.cls, settings, plugin.name))
-        except BenchError:
-            raise
-        except Exception as error:
-            raise BenchError(
-                f"{plugin.name}() must work without arguments, but it raised {error!r}."
-            ) from error
         spec = cls(plugin.name, plugin.cls, changed, source_digest(plugin), device)
         spec.build()
         return spec

@@ -15,6 +15,9 @@ ROUNDING_ERROR = 1e-11
 FLOATING_POINT_FLOOR = 1e-6
 """Networks compute in float32, so a curve that reaches this has no meaningful slope."""
 
+SMALLEST_GAIN = 0.005
+"""Errors within half a percent of each other tie, however consistent the difference."""
+
 _RESAMPLES = 1000
 
 BySeed = Mapping[int, float]
@@ -36,7 +39,7 @@ def is_better(ours: BySeed, theirs: BySeed) -> bool:
         math.log(max(theirs[seed], ROUNDING_ERROR) / max(ours[seed], ROUNDING_ERROR))
         for seed in ours.keys() & theirs.keys()
     ]
-    if len(gains) < 2 or (gain := fmean(gains)) <= 1e-9:
+    if len(gains) < 2 or (gain := fmean(gains)) <= SMALLEST_GAIN:
         return False
     return gain > (half_width(gains) or 0)
 
@@ -69,8 +72,11 @@ def power_law_slope(curve: Mapping[int, BySeed]) -> tuple[float, float | None, f
         return slope, None, None
     # A seed's subsets are nested, so whole curves are resampled, not single points.
     resampled = np.log(np.maximum(_bootstrap_weights(len(seeds)) @ errors, ROUNDING_ERROR)) @ regression
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return slope, float(low), float(high)
+    # Percentiles of so few seeds would cover only 85%. Student's interval of the bootstrap deviation holds 95%.
+    spread = (
+        _student_quantile(len(seeds) - 1) * float(resampled.std()) * math.sqrt(len(seeds) / (len(seeds) - 1))
+    )
+    return slope, slope - spread, slope + spread
 
 
 def theory_slope(dimension: float) -> float:

@@ -17,6 +17,7 @@ from pdebench_c2b.settings import choice
 T = TypeVar("T")
 OneOrMore: TypeAlias = T | Iterable[T] | None
 
+_LISTS = "models", "problems", "datasets", "mesh", "sizes", "noise"
 _SINGULARS = {"model": "models", "problem": "problems", "dataset": "datasets", "size": "sizes"}
 
 
@@ -40,12 +41,13 @@ class Study:
     test: int | None = None
 
     def __post_init__(self) -> None:
-        if self.settings is not None and not isinstance(self.settings, Mapping):
-            raise BenchError(f"settings must be a table of keys and values, not {self.settings!r}.")
-        clean = {
-            "sizes": [whole_number("A size", n, 1, MAX_SAMPLES) for n in listed(self.sizes)],
+        lists = {key: listed(getattr(self, key)) for key in _LISTS if getattr(self, key) is not None}
+        if empty := [key for key, values in lists.items() if not values]:
+            raise BenchError(f"The list of {empty[0]} is empty; add to it, or leave it out for the default.")
+        clean = lists | {
+            "sizes": [whole_number("A size", n, 1, MAX_SAMPLES) for n in lists.get("sizes", [])] or None,
             "seeds": whole_number("seeds", self.seeds, 1, MAX_SEEDS),
-            "noise": [noise_level("noise", level) for level in listed(self.noise)],
+            "noise": [noise_level("noise", level) for level in lists.get("noise", [])] or None,
             "label_noise": noise_level("label_noise", self.label_noise),
             "recipe": choice("recipe", self.recipe, TrainingRecipe),
         }

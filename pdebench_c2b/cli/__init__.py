@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pdebench_c2b.cli import checkpoints, datasets, exchange, studies
+from pdebench_c2b.cli import checkpoints, datasets, exchange, report, studies
 from pdebench_c2b.console import printable
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.version import __version__
@@ -60,6 +60,7 @@ class _Commands(click.Group):
             studies.transfer_command,
             studies.reproduce_command,
         ),
+        report.report_command,
         *(datasets.info_command, exchange.plot_command, exchange.verify_command),
         *(exchange.import_command, exchange.export_command),
         *(checkpoints.train_command, checkpoints.finetune_command, checkpoints.predict_command),

@@ -33,7 +33,7 @@ def number_list(name: str, kind: Callable[[str], Any], metavar: str, description
     def parse(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Any]:
         for text in texts:
             # Read as lists, 0,01 would be noise of 100%, and 1,024 two small sizes.
-            if re.search(r"\d,0\d" if kind is int else r"(?<![\d.])0,\d+(?![\d.%])", text):
+            if re.search(r"\d,0\d" if kind is int else r"(?<![\d.])0,\d+(?![\d.%eE])", text):
                 raise click.BadParameter(
                     f"{text!r} is ambiguous; commas only separate values: write 0.01 or 1024."
                 )

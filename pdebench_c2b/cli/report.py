@@ -11,10 +11,10 @@ from pdebench_c2b.cli import options as shared
 @shared.stored_results
 @click.option("--out", metavar="FOLDER", help="Where the report is written.  [default: RESULTS-DIR/report]")
 def report_command(**options: Any) -> None:
-    """Write the stored results as an HTML page, with figures and tables for a paper.
+    """Write an HTML report, with figures and tables for a paper.
 
     The page works offline. Beside it are its figures as PDF and PNG, and its tables as CSV and LaTeX.
     """
-    from pdebench_c2b.report.page import report
+    from pdebench_c2b.report.page import write_report
 
-    click.echo(report(**shared.given(options)))
+    click.echo(write_report(**shared.given(options)))

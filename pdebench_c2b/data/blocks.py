@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdebench_c2b.data.recipe import Recipe
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.grid import Array
 from pdebench_c2b.threads import one_thread
 
@@ -31,25 +31,20 @@ def solve_block(block: Block) -> Samples:
     problem, name = block.recipe.problem, block.recipe.name
     sensors = problem.sensor_grid().shape
     known = np.empty((0, *sensors)) if block.known is None else block.known.reshape(-1, *sensors)
-    try:
-        with one_thread():
-            latent = block.recipe.latents(block.split, block.indices)
-            _checked(latent, (len(block.indices), len(problem.latent_names)), f"{name}.draw")
-            unsolved = latent[len(known) :]
-            solved = problem.observe(unsolved.copy()) if len(unsolved) else known[:0]
-            solved = _checked(solved, (len(unsolved), *sensors), f"{name}.observe")
-            targets = [
-                _checked(
-                    problem.target(latent.copy(), mesh),
-                    (len(latent), *problem.mesh_grid(mesh).shape),
-                    f"{name}.target",
-                )
-                for mesh in block.meshes
-            ]
-    except (BenchError, MemoryError):
-        raise
-    except Exception as error:
-        raise BenchError(f"The problem {name} failed: {type(error).__name__}: {error}") from error
+    with one_thread(), blamed_on(f"The problem {name}"):
+        latent = block.recipe.latents(block.split, block.indices)
+        _checked(latent, (len(block.indices), len(problem.latent_names)), f"{name}.draw")
+        unsolved = latent[len(known) :]
+        solved = problem.observe(unsolved.copy()) if len(unsolved) else known[:0]
+        solved = _checked(solved, (len(unsolved), *sensors), f"{name}.observe")
+        targets = [
+            _checked(
+                problem.target(latent.copy(), mesh),
+                (len(latent), *problem.mesh_grid(mesh).shape),
+                f"{name}.target",
+            )
+            for mesh in block.meshes
+        ]
     return Samples(latent, np.concatenate([known, solved]), targets)
 
 

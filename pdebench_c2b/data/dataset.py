@@ -1,5 +1,6 @@
 """A dataset in memory."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -111,6 +112,9 @@ class Dataset(Layout):
             raise BenchError(f"Training samples are numbered from 0 to {self.n_train - 1}.")
         return replace(
             self,
+            provenance=deepcopy(self.provenance),
+            observation_grid=deepcopy(self.observation_grid),
+            target_grid=deepcopy(self.target_grid),
             observation=self.observation[indices],
             target=self.target[indices],
             latent=None,

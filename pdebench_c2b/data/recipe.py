@@ -11,7 +11,7 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Layout, Provenance
 from pdebench_c2b.data.schema import check_layout
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.files import file_stem
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_MESH, MAX_SEED, listed, whole_number
@@ -35,11 +35,17 @@ class Recipe:
         plugin = PROBLEMS.find(type(problem) if isinstance(problem, Problem) else problem)
         if not issubclass(plugin.cls, Problem):
             raise BenchError(f"{plugin.name} is not a problem; derive it from pdebench_c2b.Problem.")
-        if missing := sorted(plugin.cls.__abstractmethods__):
+        missing = sorted(plugin.cls.__abstractmethods__) + ["default_mesh"] * (
+            not hasattr(plugin.cls, "default_mesh")
+        )
+        if missing:
             raise BenchError(f"{plugin.name} must define {', '.join(missing)}.")
         # Tuning a built-in solver must not outdate everyone's files, so there the version is raised by hand.
         edits = "" if plugin.name in PROBLEMS.built_in else f"+{source_digest(plugin)}"
-        configured = configure(plugin.cls, given | dict(settings or {}), plugin.name)
+        if not isinstance(settings, Mapping | None):
+            raise BenchError(f"settings must be a table of keys and values, not {settings!r}.")
+        with blamed_on(f"Building {plugin.name}"):
+            configured = configure(plugin.cls, given | dict(settings or {}), plugin.name)
         seed = whole_number("seed", seed, 0, MAX_SEED)
         return cls(configured, plugin.name, f"{plugin.cls.version}{edits}", seed)
 
@@ -71,9 +77,10 @@ class Recipe:
             provenance = msgspec.convert(described, Provenance)
         except msgspec.ValidationError as error:
             raise BenchError(f"{self.name} has an invalid attribute: {error}.") from None
-        grids = problem.sensor_grid(), problem.mesh_grid(mesh)
-        layout = Layout(provenance, *grids, tuple(problem.latent_names), n_train, n_test)
-        check_layout(layout)
+        with blamed_on(f"The problem {self.name}"):
+            grids = problem.sensor_grid(), problem.mesh_grid(mesh)
+            layout = Layout(provenance, *grids, tuple(problem.latent_names), n_train, n_test)
+            check_layout(layout)
         return layout
 
     def file_name(self, mesh: int) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -16,7 +16,6 @@ from pdebench_c2b.models.basis_network import Size
 from pdebench_c2b.models.features import Features
 from pdebench_c2b.models.modules import ModuleModel
 from pdebench_c2b.models.target_basis import TargetBasis
-from pdebench_c2b.models.trainer import Schedule
 
 try:
     with contextlib.redirect_stdout(sys.stderr):
@@ -25,6 +24,8 @@ except ImportError:
     raise BenchError("fno needs the neuraloperator package: pip install '.[fno]' in the checkout.") from None
 
 _RECONSTRUCTED_COMPONENTS = 512
+_MODES = {1: 32, 2: 12}
+"""Along each axis, by the number of axes."""
 
 
 @dataclass(eq=False)
@@ -36,7 +37,7 @@ class FNO(ModuleModel):
     """
 
     channels: Size = 32
-    modes: Size = 12
+    modes: Size | None = None
     layers: Annotated[int, Meta(ge=1, le=32)] = 4
 
     batch: ClassVar[int] = 16
@@ -46,16 +47,15 @@ class FNO(ModuleModel):
         if grid.scattered:
             raise BenchError("fno needs a target on a regular grid, and this one is scattered.")
         network = AuthorsFNO(
-            n_modes=tuple(max(2, min(self.modes, size)) for size in grid.shape),
+            n_modes=tuple(
+                max(2, min(self.modes or _MODES.get(len(grid.shape), 8), size)) for size in grid.shape
+            ),
             in_channels=1 + self._sensor_channels,
             out_channels=1,
             hidden_channels=self.channels,
             n_layers=self.layers,
         )
         return _OneChannel(network)
-
-    def _schedule(self, samples: int) -> Schedule:
-        return replace(super()._schedule(samples), batch=self.batch)
 
     @property
     def _aligned(self) -> list[int]:

@@ -1,7 +1,7 @@
 """The base for models that are one torch module from observations to targets."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -12,9 +12,11 @@ from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
 from pdebench_c2b.models.basis_network import Steps, standardized_targets
+from pdebench_c2b.models.features import Features
 from pdebench_c2b.models.neural import Neural, array, seeded, tensor, weights_of, with_weights
-from pdebench_c2b.models.recipes import BATCH, Recipe, budget, plain_schedule
+from pdebench_c2b.models.recipes import BATCH, FITS_IN_A_BUDGET, Recipe, budget, plain_schedule
 from pdebench_c2b.models.scaling import sensor_deviations
+from pdebench_c2b.models.target_basis import TargetBasis
 from pdebench_c2b.models.trainer import Schedule, train
 
 
@@ -36,11 +38,15 @@ class ModuleModel(Neural):
         weights = self._restored().parameters()
         return sum(each.numel() * (2 if each.is_complex() else 1) for each in weights if each.requires_grad)
 
-    def _schedule(self, samples: int) -> Schedule:
+    def _schedule(self, inputs: Array, targets: Array) -> Schedule:
         if self.recipe == "plain":
-            return plain_schedule(samples, self.steps)
-        # As many steps as a basis network's trials and final fit take together.
-        return Schedule(self.steps or 2 * budget("tuned", samples, None), self.batch, rate=1e-2, decay=0.7)
+            return replace(plain_schedule(len(inputs), self.steps), batch=self.batch)
+        # A second fit would cost too much, so the weight decay follows what ridge regression cannot explain.
+        rows = slice(BATCH)
+        scores = TargetBasis.of(targets[rows], self._weights, BATCH).scores
+        unexplained = Features.of(inputs[rows], scores, np.ones(len(scores))).error
+        steps = self.steps or FITS_IN_A_BUDGET * budget("tuned", len(inputs), None)
+        return Schedule(steps, self.batch, rate=1e-2, decay=min(0.7, 2 * unexplained))
 
     def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
         """What `_inputs` needs, and the module's inputs for training."""
@@ -54,7 +60,7 @@ class ModuleModel(Neural):
     def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
         state, prepared = self._fit_inputs(inputs, targets)
         standardized, offset, scale = standardized_targets(targets)
-        schedule = self._schedule(len(inputs))
+        schedule = self._schedule(inputs, targets)
         with seeded(seed):
             module = self._module()
             device = self._device(6 * schedule.batch * sum(each.numel() for each in module.parameters()))

@@ -19,6 +19,8 @@ from pdebench_c2b.models.trainer import Schedule, train
 Recipe = Literal["tuned", "plain"]
 
 BATCH = 256
+FITS_IN_A_BUDGET = 4
+"""`fit_tuned` makes up to three trials and a final fit. A network that is fitted once gets all their steps."""
 _PLAIN_STEPS, _TUNED_STEPS = 10_000, 350
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.2, 2048
 _MOST_REFINEMENTS = 5

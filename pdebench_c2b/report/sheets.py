@@ -3,11 +3,15 @@
 import re
 import shutil
 import sys
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pdebench_c2b.console import printable
 
+_LATEX_LETTERS = (
+    "".join(case("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿœłčšžřğ") for case in (str.lower, str.upper)) + "ß"
+)
 _LATEX_ESCAPES = str.maketrans(
     {
         **{char: f"\\{char}" for char in "#$%&_{}"},
@@ -92,11 +96,9 @@ def as_latex(sheet: Sheet) -> str:
     def cell(entry: Entry) -> str:
         text = _latex_text(entry.text)
         text = rf"\textbf{{{text}}}" if entry.strong else text
-        return (
-            rf"\shortstack[r]{{{text}\\{{\scriptsize {_latex_text(entry.detail)}}}}}"
-            if entry.detail
-            else text
-        )
+        if not entry.detail:
+            return text
+        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{{\scriptsize {_latex_text(entry.detail)}}}\end{{tabular}}"
 
     columns = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
     return "\n".join(
@@ -119,4 +121,13 @@ def markdown_text(text: str) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX_ESCAPES)
+    return "".join(map(_latex_character, printable(text).translate(_LATEX_ESCAPES)))
+
+
+def _latex_character(char: str) -> str:
+    """pdflatex stops at a character that its default fonts lack."""
+    if char.isascii() or char in _LATEX_LETTERS:
+        return char
+    if "α" <= char <= "ω" and char not in "ος":
+        return f"$\\{unicodedata.name(char).split()[-1].lower().replace('lamda', 'lambda')}$"
+    return f"(U+{ord(char):04X})"

@@ -73,6 +73,15 @@ def data_text(table: Table) -> str:
     return printable(", tested on ".join(f"{data.file} ({data.checksum[:8]})" for data in files))
 
 
+def pretraining_notes(table: Table) -> list[str]:
+    return [
+        f"{line.label} was pretrained on {transfer.pretrain} samples of mesh {transfer.source.mesh}, "
+        "so it is not ranked at a smaller n."
+        for line in table.lines
+        if (transfer := line.trial.transfer) and transfer.pretrain
+    ]
+
+
 def notes(table: Table) -> list[str]:
     """What a table's rows rest on, and the theory to read them against."""
     data, measured = table.trial.data, table.diagnostics
@@ -84,6 +93,11 @@ def notes(table: Table) -> list[str]:
         lines.append(f"Theorem 2's slope: {table.theory_slope:.3f} ({'; '.join(known)}).")
     if measured and table.floor is not None:
         lines.append(f"Projection floor with {measured.d_low} basis functions: {percent(table.floor)}.")
+    if data.n_train in table.sizes:
+        lines.append(
+            f"At n = {data.n_train} all seeds share one training set, so intervals leave out its effect."
+        )
+    lines += pretraining_notes(table)
     for line in table.lines:
         results = [result for cell in line.cells.values() for result in cell.results]
         if failure := next((result.failure for result in results if result.failure), None):

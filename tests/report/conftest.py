@@ -7,7 +7,7 @@ import pytest
 from pdebench_c2b.bench.leaderboard import tabulate
 from pdebench_c2b.bench.records import Data, Diagnostics, Examples, Result, Transfer, Trial
 from pdebench_c2b.bench.store import Store
-from pdebench_c2b.report.page import report
+from pdebench_c2b.report.page import write_report
 
 
 class Made:
@@ -20,7 +20,14 @@ class Made:
             "file": f"{problem}-mesh{mesh}.h5",
             "metric": "l2",
         }
-        described |= {"problem": problem, "mesh": mesh, "latents": 4, "recipe": problem, "sketch": (1.0,)}
+        described |= {
+            "problem": problem,
+            "mesh": mesh,
+            "latents": 4,
+            "n_train": 1024,
+            "recipe": problem,
+            "sketch": (1.0,),
+        }
         return Data(**described | changes)
 
     @classmethod
@@ -88,4 +95,4 @@ def page(tmp_path_factory):
         Made.curve(Made.HOSTILE, {10: 0.9, 40: None, 160: 0.09}, data=data, choice=Made.HOSTILE),
         [Made.examples(c2bnet[-3].trial), Diagnostics(data, 3.5, 2, [0, 1, 2], errors)],
     )
-    return report(folder)
+    return write_report(folder)

@@ -10,7 +10,7 @@ import pytest
 from pdebench_c2b.bench import stored
 from pdebench_c2b.bench.reference import Reference
 from pdebench_c2b.errors import BenchError
-from pdebench_c2b.report.page import contents, facts, report
+from pdebench_c2b.report.page import contents, facts, write_report
 
 
 def rows(page, ending):
@@ -64,13 +64,13 @@ def test_a_second_report_removes_only_its_own_stale_files(made, tmp_path, no_plo
     results = made.store(
         tmp_path, *(made.curve("ridge", {10: 0.1}, data=made.data(each, checksum=each)) for each in "ab")
     )
-    folder = report(results).parent
+    folder = write_report(results).parent
     before = files(folder)
     for mine in folder / "tables" / "mine.csv", tmp_path / "outside.csv":
         mine.write_text("mine")
     with (folder / ".report-files").open("a") as listed:
         listed.write("../outside.csv\n")
-    report(results, problems=["a"])
+    write_report(results, problems=["a"])
     stale = {name for name in before if name.startswith("tables/b-")}
     assert stale
     assert files(folder) == before - stale | {"tables/mine.csv"}
@@ -83,15 +83,15 @@ def test_a_users_file_is_not_replaced(made, tmp_path, no_plots, name):
     mine.parent.mkdir(parents=True)
     mine.write_text("mine")
     with pytest.raises(BenchError, match="was not written by a report"):
-        report(results, out=tmp_path / "site")
+        write_report(results, out=tmp_path / "site")
     assert (files(tmp_path / "site"), mine.read_text()) == ({name}, "mine")
     with pytest.raises(BenchError, match="is a file"):
-        report(results, out=mine)
+        write_report(results, out=mine)
 
 
 def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
     curves = (made.curve("ridge", {10: 0.1}, data=made.data(checksum=each * 64)) for each in "ab")
-    page = report(made.store(tmp_path, *curves))
+    page = write_report(made.store(tmp_path, *curves))
     assert [rows(page, ending)[0]["data"][0] for ending in ("-error", "-error-2")] == ["a", "b"]
     assert len({row["experiment"] for row in rows(page, "overview")}) == 2
 
@@ -99,7 +99,7 @@ def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
 def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch, no_plots):
     shipped = made.curve("kernel", {10: 0.05}, sample_errors=msgspec.Raw(b"{}"))
     monkeypatch.setattr(stored, "load_reference", lambda: Reference(shipped, []))
-    page = report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
+    page = write_report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
     origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
     assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}
     assert facts.MIXED_TIMES in page.read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from pdebench_c2b.report.page.folder import PAGE, publish, require_usable
 from pdebench_c2b.report.page.render import rendered
 
 
-def report(
+def write_report(
     results_dir: PathLike = "results",
     *,
     out: PathLike | None = None,

@@ -64,7 +64,7 @@ class Contents:
             return self.exhibits.table(f"{name}-{kind}", sheet, rows)
 
         errors, transfer = error_sheet(table), transfer_sheet(table)
-        errors = replace(errors, notes=[LEGEND, *errors.notes, *facts.pretraining_notes(table)])
+        errors = replace(errors, notes=[LEGEND, *errors.notes])
         largest = list({row["model"]: row for row in rows}.values())
         return Experiment(
             title=title,

@@ -32,16 +32,6 @@ def timing_notes(table: Table, store: Store) -> list[str]:
     return notes
 
 
-def pretraining_notes(table: Table) -> list[str]:
-    """A model that was pretrained on more than n samples has an advantage that its rank does not show."""
-    return [
-        f"{line.label} was also pretrained on {transfer.pretrain} samples of mesh {transfer.source.mesh}, "
-        "which n does not count."
-        for line in table.lines
-        if (transfer := line.trial.transfer) and transfer.pretrain
-    ]
-
-
 def cost_sheet(title: str, table: Table, store: Store) -> Sheet:
     rows: list[list[Entry | str]] = []
     for line in table.lines:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from pdebench_c2b.bench.leaderboard import Line, Table
 from pdebench_c2b.bench.statistics import FLOATING_POINT_FLOOR, ROUNDING_ERROR
 from pdebench_c2b.report import text
-from pdebench_c2b.report.page.facts import pretraining_notes
 from pdebench_c2b.report.sheets import Sheet
 
 NOTE = (
@@ -84,7 +83,10 @@ class Ladder:
         rows = [[line.label, *(str(row[at]) for at in shown)] for line, row in self.rows]
         title = f"{title}: samples needed to reach a {text.METRIC_NAMES[self.table.metric]}"
         return Sheet(
-            title, ["model", *(self.labels[at] for at in shown)], rows, [NOTE, *pretraining_notes(self.table)]
+            title,
+            ["model", *(self.labels[at] for at in shown)],
+            rows,
+            [NOTE, *text.pretraining_notes(self.table)],
         )
 
     def records(self) -> list[dict[str, Any]]:

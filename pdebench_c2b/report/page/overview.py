@@ -7,7 +7,6 @@ from typing import Any
 from pdebench_c2b.bench.leaderboard import Line, Table
 from pdebench_c2b.bench.statistics import is_better
 from pdebench_c2b.report import text
-from pdebench_c2b.report.page.facts import pretraining_notes
 from pdebench_c2b.report.sheets import Entry, Sheet
 
 NOTE = (
@@ -28,11 +27,7 @@ class Standing:
 
     @classmethod
     def at(cls, table: Table, n: int) -> "Standing":
-        scored = [
-            line
-            for line in table.lines
-            if not line.is_reference and n in line.cells and line.cells[n].by_seed
-        ]
+        scored = [line for line in table.lines if line.competes_at(n) and line.cells[n].by_seed]
         scored.sort(key=lambda line: line.cells[n].error or 0)
         leaders = [
             line for line in scored if not is_better(scored[0].cells[n].by_seed, line.cells[n].by_seed)
@@ -64,7 +59,10 @@ def overview_sheet(tables: Mapping[str, Table]) -> Sheet:
         for title, table in tables.items()
         for position, each in enumerate(_ends(standings(table)))
     ]
-    notes = [NOTE, *dict.fromkeys(note for table in tables.values() for note in pretraining_notes(table))]
+    notes = [
+        NOTE,
+        *dict.fromkeys(note for table in tables.values() for note in text.pretraining_notes(table)),
+    ]
     header = ["experiment", "leaders", "verdict", "n", "lowest error"]
     return Sheet("Who wins with the fewest and the most samples", header, rows, notes, text_columns=3)
 

@@ -1,0 +1,28 @@
+"""Run the reference study, and pack its results for the package. It resumes if it is interrupted."""
+
+import sys
+from pathlib import Path
+
+from pdebench_c2b.bench import reference
+from pdebench_c2b.bench.stored import stored_tables
+from pdebench_c2b.bench.study import read_studies
+from pdebench_c2b.bench.sweep import sweep
+from pdebench_c2b.report.tables import formatted
+from pdebench_c2b.report.workflows import workplace
+
+HERE = Path(__file__).parent
+
+
+def main(folder: Path) -> None:
+    place = workplace(folder / "datasets", folder / "results")
+    results = sweep(read_studies(HERE / "reference.toml", {}), place)
+    Path(reference.__file__).with_name(reference.FILE_NAME).write_bytes(
+        reference.packed(results, place.store)
+    )
+    tables = stored_tables(folder / "none", reference=True)
+    (HERE / "leaderboard.md").write_text(formatted(tables, "markdown"), encoding="utf-8")
+    (HERE / "leaderboard.csv").write_text(formatted(tables, "csv"), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "results/reference"))

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pdebench_c2b import Axis, BenchError, Grid
+
+
+@pytest.mark.parametrize("make", [Axis.cells, Axis.nodes])
+def test_quadrature_is_second_order(make):
+    errors = [
+        abs(np.exp(axis.points) @ axis.weights - (np.e**2 - 1))
+        for axis in (make("x", n, 0, 2) for n in (40, 80))
+    ]
+    assert errors[0] / errors[1] == pytest.approx(4, rel=0.05)
+    assert errors[1] < 4e-4
+
+
+@given(st.permutations([0.0, 0.1, 0.4, 0.5, 1.0]))
+def test_weights_follow_their_points_in_any_order(points):
+    axis = Axis.at("x", points)
+    assert dict(zip(points, axis.weights, strict=True)) == pytest.approx(
+        {0: 0.05, 0.1: 0.2, 0.4: 0.2, 0.5: 0.3, 1: 0.25}
+    )
+
+
+@pytest.mark.parametrize("degree", [1, 3])
+def test_resampling_is_exact_for_polynomials_of_its_degree(degree):
+    coarse, fine = (Grid(Axis.cells("x", m), Axis.nodes("y", m + 2)) for m in (6, 11))
+
+    def field(grid):
+        x, y = grid.points.T
+        return (x**degree - 2 * y + x * y).reshape(1, *grid.shape)
+
+    np.testing.assert_allclose(coarse.resample(field(coarse), fine, degree), field(fine), atol=1e-12)
+
+
+def test_nearest_resampling_repeats_cells():
+    values = np.arange(6.0).reshape(1, 2, 3)
+    coarse, fine = (Grid(Axis.cells("x", 2 * k), Axis.cells("y", 3 * k)) for k in (1, 2))
+    assert np.array_equal(coarse.resample(values, fine, 0)[0], np.kron(values[0], np.ones((2, 2))))
+
+
+def test_scattered_points_resample_onto_a_grid():
+    scattered, grid = Grid(Axis.at("point", np.random.default_rng(0).random((200, 2)))), Grid.unit_square(5)
+    plane = [1.0, -3.0]
+    np.testing.assert_allclose(
+        scattered.resample((scattered.points @ plane)[None], grid, 3).ravel(), grid.points @ plane, atol=1e-9
+    )
+
+
+def test_a_crop_keeps_points_and_weights():
+    grid = Grid.unit_square(10)
+    part, index = grid.crop([(0, 0.5), (0.6, 1)])
+    assert part.shape == grid.weights[index].shape == (5, 4)
+    assert part.weights.sum() == pytest.approx(0.2)
+    with pytest.raises(BenchError, match="no point of axis 'y'"):
+        grid.crop([(0, 1), (2, 3)])
