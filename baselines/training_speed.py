@@ -19,7 +19,7 @@ from pdebench_c2b.bench.protocol import training_set
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.c2bnet import C2BNet
 from pdebench_c2b.models.deeponet import DeepONet
-from pdebench_c2b.models.scaling import sensor_deviations
+from pdebench_c2b.models.numerics.scaling import sensor_deviations
 from pdebench_c2b.report.text import percent, seconds
 from pdebench_c2b.threads import one_thread
 

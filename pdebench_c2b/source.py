@@ -52,7 +52,7 @@ def _require_current(name: str, code: str) -> None:
 def _is_followed(name: str, path: Path, own_package: str) -> bool:
     if path.is_relative_to(_OUR_FOLDER):
         # Datasets carry their problem's version, and the rest of this package changes no fit.
-        return path.parent.name == "models" and path.stem != "__init__"
+        return path.is_relative_to(_OUR_FOLDER / "models") and path.stem != "__init__"
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     is_library = any(path.is_relative_to(Path(folder).resolve()) for folder in libraries)
     return not is_library or name.partition(".")[0] == own_package

@@ -6,7 +6,7 @@ from pdebench_c2b.bench.metrics import METRICS, relative_errors
 from pdebench_c2b.bench.records import Diagnostics
 from pdebench_c2b.bench.sources import Source
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.linalg import principal_components, squared_distances
+from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
 
 _MOST_SAMPLES = 1024
 _MOST_VALUES = 2**23

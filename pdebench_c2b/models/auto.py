@@ -9,19 +9,19 @@ from msgspec import Meta
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models import local_net, refiner
-from pdebench_c2b.models.alignment import aligned_axes
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.coarse import coarsened, moved
-from pdebench_c2b.models.evidence import Evidence
+from pdebench_c2b.models.blending import local_net, refiner
+from pdebench_c2b.models.blending.coarse import coarsened, moved
+from pdebench_c2b.models.blending.evidence import Evidence
+from pdebench_c2b.models.blending.orbit_kernel import fit_orbit_kernel
+from pdebench_c2b.models.blending.stacking import blend_shares, mean_error
+from pdebench_c2b.models.blending.symmetry import Symmetry, pack, unpack, with_images
+from pdebench_c2b.models.blending.symmetry_search import find_symmetries
 from pdebench_c2b.models.kernel import Kernel, fit_kernel, predict_kernel
-from pdebench_c2b.models.leave_one_out import fit_ridge
-from pdebench_c2b.models.linalg import blocks
-from pdebench_c2b.models.neural import Neural, seeded
-from pdebench_c2b.models.orbit_kernel import fit_orbit_kernel
-from pdebench_c2b.models.stacking import blend_shares, mean_error
-from pdebench_c2b.models.symmetry import Symmetry, pack, unpack, with_images
-from pdebench_c2b.models.symmetry_search import find_symmetries
+from pdebench_c2b.models.networks.neural import Neural, seeded
+from pdebench_c2b.models.numerics.alignment import aligned_axes
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
+from pdebench_c2b.models.numerics.linalg import blocks
 
 _NETWORKS = {"local-net": local_net, "refiner": refiner}
 _FEWEST_FOR_NETWORKS = 16

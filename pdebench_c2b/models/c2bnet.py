@@ -9,12 +9,12 @@ from torch import nn
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, flat_samples, part, prefixed
-from pdebench_c2b.models.basis_network import BasisNetwork, scaled_inputs, standardized_targets
-from pdebench_c2b.models.leave_one_out import fit_ridge
-from pdebench_c2b.models.neural import array, seeded
-from pdebench_c2b.models.perceptron import Perceptron, relu_network
-from pdebench_c2b.models.recipes import fit_plain
-from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardized_targets
+from pdebench_c2b.models.networks.neural import array, seeded
+from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.recipes import fit_plain
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 _OLD_DIRECTIONS_SUFFICE = 0.01
 

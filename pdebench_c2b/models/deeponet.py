@@ -13,12 +13,12 @@ from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.basis_network import BasisNetwork, scaled_inputs, standardized_targets
-from pdebench_c2b.models.neural import array, seeded, tensor, weights_of, with_weights
-from pdebench_c2b.models.perceptron import Perceptron, relu_network
-from pdebench_c2b.models.recipes import budget, fit_plain
-from pdebench_c2b.models.target_basis import TargetBasis
-from pdebench_c2b.models.trunk import Trunk, fitted_trunk
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardized_targets
+from pdebench_c2b.models.networks.neural import array, seeded, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.recipes import budget, fit_plain
+from pdebench_c2b.models.networks.trunk import Trunk, fitted_trunk
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 
 @dataclass(eq=False)

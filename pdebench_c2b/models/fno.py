@@ -10,12 +10,13 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import SENSOR_PREFIX, Array, Grid
+from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.basis_network import Size
-from pdebench_c2b.models.features import Features
-from pdebench_c2b.models.modules import ModuleModel
-from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.networks.basis_network import Size
+from pdebench_c2b.models.networks.modules import ModuleModel
+from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, sensor_places
+from pdebench_c2b.models.numerics.features import Features
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 try:
     with contextlib.redirect_stdout(sys.stderr):
@@ -58,19 +59,9 @@ class FNO(ModuleModel):
         return _OneChannel(network)
 
     @property
-    def _aligned(self) -> list[int]:
-        """The observation's axes that run along the target's, in the target's order; or none."""
-        sensors, wanted = (
-            self.layout.observation_grid,
-            [SENSOR_PREFIX + name for name in self.layout.target_grid.names],
-        )
-        is_aligned = set(wanted) <= set(sensors.names) and not sensors.scattered
-        return [sensors.names.index(name) for name in wanted] if is_aligned else []
-
-    @property
     def _sensor_channels(self) -> int:
-        shape = self.layout.observation_grid.shape
-        return int(np.prod(np.delete(shape, self._aligned))) if self._aligned else 0
+        layout = self.layout
+        return layout.observation_grid.size // sensor_places(layout).size if aligned_axes(layout) else 0
 
     def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
         centre = inputs.mean(axis=0)
@@ -88,14 +79,11 @@ class FNO(ModuleModel):
         return self._lift(scaled, scaled @ state["ridge"] @ state["functions"])
 
     def _lift(self, scaled: Array, reconstruction: Array) -> Array:
-        sensors, mesh, aligned = self.layout.observation_grid, self.layout.target_grid, self._aligned
+        mesh = self.layout.target_grid
         channels = [reconstruction.reshape(len(scaled), 1, *mesh.shape)]
-        if aligned:
-            along = Grid(*(sensors.axes[position] for position in aligned))
-            fields = np.moveaxis(
-                scaled.reshape(-1, *sensors.shape), np.add(aligned, 1), range(-len(aligned), 0)
-            )
-            resampled = along.resample(fields.reshape(-1, *along.shape), mesh, degree=3)
+        if self._sensor_channels:
+            places, fields = sensor_places(self.layout), as_fields(self.layout, scaled).swapaxes(1, 2)
+            resampled = places.resample(fields.reshape(-1, *places.shape), mesh, degree=3)
             channels.append(resampled.reshape(len(scaled), -1, *mesh.shape))
         return np.concatenate(channels, axis=1)
 

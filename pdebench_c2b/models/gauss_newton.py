@@ -11,9 +11,9 @@ from pdebench_c2b.errors import BenchError, ConvergenceError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLES
 from pdebench_c2b.models.base import Regressor, State, part, prefixed
-from pdebench_c2b.models.coarse import moved
-from pdebench_c2b.models.linalg import blocks, principal_components, spread_rows
-from pdebench_c2b.models.misfit import fit_misfit, whitened
+from pdebench_c2b.models.blending.coarse import moved
+from pdebench_c2b.models.numerics.linalg import blocks, principal_components, spread_rows
+from pdebench_c2b.models.numerics.misfit import fit_misfit, whitened
 from pdebench_c2b.problems import PROBLEMS, Problem
 from pdebench_c2b.settings import configure
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models import refiner
 from pdebench_c2b.models.auto import Auto
 from pdebench_c2b.models.base import State, prefixed
+from pdebench_c2b.models.blending import refiner
 from pdebench_c2b.models.kernel import Kernel, fit_kernel
 
 

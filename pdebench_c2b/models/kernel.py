@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import Regressor, State, part, prefixed
-from pdebench_c2b.models.leave_one_out import (
+from pdebench_c2b.models.numerics.leave_one_out import (
     Smoother,
     Unseen,
     fit_ridge_in_blocks,
@@ -17,8 +17,8 @@ from pdebench_c2b.models.leave_one_out import (
     sample_sizes,
     sketch,
 )
-from pdebench_c2b.models.linalg import spread_rows, squared_distances
-from pdebench_c2b.models.scaling import scaled, scalings
+from pdebench_c2b.models.numerics.linalg import spread_rows, squared_distances
+from pdebench_c2b.models.numerics.scaling import scaled, scalings
 
 # Functions of the distance, less their value at 0: the intercept absorbs it, and wide kernels keep digits.
 KERNELS: tuple[Callable[[Array], Array], ...] = (

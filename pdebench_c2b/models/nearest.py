@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import Regressor, State, part, prefixed
-from pdebench_c2b.models.leave_one_out import sample_sizes, sketch
-from pdebench_c2b.models.linalg import blocks, spread_rows, squared_distances
-from pdebench_c2b.models.scaling import scaled, scalings
+from pdebench_c2b.models.numerics.leave_one_out import sample_sizes, sketch
+from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, squared_distances
+from pdebench_c2b.models.numerics.scaling import scaled, scalings
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _POWERS = (0, 1, 2, 4, 8)

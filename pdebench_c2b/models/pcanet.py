@@ -8,13 +8,13 @@ import numpy as np
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, flat_samples, part, prefixed
-from pdebench_c2b.models.basis_network import BasisNetwork, Size, scaled_inputs
-from pdebench_c2b.models.leave_one_out import fit_ridge
-from pdebench_c2b.models.linalg import principal_components
-from pdebench_c2b.models.neural import seeded
-from pdebench_c2b.models.perceptron import Perceptron, relu_network
-from pdebench_c2b.models.recipes import fit_plain
-from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, Size, scaled_inputs
+from pdebench_c2b.models.networks.neural import seeded
+from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.recipes import fit_plain
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
+from pdebench_c2b.models.numerics.linalg import principal_components
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 
 @dataclass(eq=False)

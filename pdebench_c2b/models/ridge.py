@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import Regressor, State
-from pdebench_c2b.models.leave_one_out import fit_ridge
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 
 
 @dataclass(eq=False)

@@ -27,8 +27,8 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
     """
     from torch import nn
 
-    from pdebench_c2b.models.modules import ModuleModel
-    from pdebench_c2b.models.neural import seeded
+    from pdebench_c2b.models.networks.modules import ModuleModel
+    from pdebench_c2b.models.networks.neural import seeded
 
     def fresh_copy(original: nn.Module) -> nn.Module:
         duplicate = copy.deepcopy(original)

@@ -145,7 +145,8 @@ def test_the_reference_ranks_a_new_model_on_data_that_differs_in_the_last_bits(
 )
 def test_public_data_runs_as_our_own(empty, bench, public_data, name, model, n, bound):
     source = {
-        "darcy": f"{public_data}/darcy_train_16.pt --observation y --target x --test-from {public_data}/darcy_test_16.pt",
+        "darcy": f"{public_data}/darcy_train_16.pt --observation y --target x "
+        f"--test-from {public_data}/darcy_test_16.pt",
         "laplace": f"{public_data}/laplace.mat --observation U --target F --sample-axis -1 --test 20",
     }[name]
     bench(f"import {source} --out public.h5")

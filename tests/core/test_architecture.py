@@ -60,7 +60,8 @@ cli(["run", "--help"], standalone_mode=False)
 assert "numpy" not in sys.modules
 import pdebench_c2b
 pdebench_c2b.load("datasets/heat-mesh64.h5").to_xarray()
-for line in "list", "info datasets/heat-mesh64.h5", "run --problem heat --model ridge --sizes 8 --workers 1", "leaderboard":
+run = "run --problem heat --model ridge --sizes 8 --workers 1"
+for line in "list", "info datasets/heat-mesh64.h5", run, "leaderboard":
     cli(line.split(), standalone_mode=False)
 assert not {"torch", "numba"} & sys.modules.keys()
 """

@@ -37,7 +37,8 @@ def test_plain_h5py_and_xarray_read_the_file(small_files):
 
 @pytest.mark.skipif(not importlib.util.find_spec("netCDF4"), reason="needs netCDF4")
 def test_the_netcdf_library_reads_the_file(small_files, small):
-    script = "import netCDF4, sys; f = netCDF4.Dataset(sys.argv[1]); print(f['target'][3, 1, 2], f['parameter'][0], f.seed)"
+    script = "import netCDF4, sys; f = netCDF4.Dataset(sys.argv[1]); "
+    script += "print(f['target'][3, 1, 2], f['parameter'][0], f.seed)"
     output = subprocess.check_output(
         [sys.executable, "-c", script, small_files / "elliptic-mesh10.h5"], text=True
     )

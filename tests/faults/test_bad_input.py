@@ -162,7 +162,6 @@ def test_every_api_argument_refuses_nonsense_clearly(furnished, function, argume
     for name, value in itertools.product({*named, *arguments}, [-1, float("nan"), 10**30, object(), [[-1]]]):
         with pytest.raises(c2b.BenchError):
             function(**arguments | {name: value})
-            pytest.fail(f"{name}={value!r} was accepted")
 
 
 def test_one_or_two_samples_give_a_right_answer(stocked, bench):

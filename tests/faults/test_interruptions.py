@@ -5,6 +5,7 @@ import signal
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -47,17 +48,16 @@ def test_a_command_that_is_stopped_while_writing_resumes(tmp_path, command, how)
         assert (process.returncode, "Traceback" in errors) == (130, False), errors
     notices = baseline.check_resumes(folder)
     assert {"generate": "Resuming" in notices, "import": True, "run": " 0 stored" not in notices}[command]
-    assert command == "run" or not [path for path in folder.rglob(".*")]
+    assert command == "run" or not list(folder.rglob(".*"))
 
 
 def test_training_survives_a_kill(tmp_path):
     campaign.Undisturbed("train", tmp_path).disturb(tmp_path / "disturbed", signal.SIGKILL, 0.7)
 
 
-def test_a_damaged_journal_is_solved_again(empty, monkeypatch):
+def test_a_damaged_journal_is_solved_again(empty):
     expected = c2b.generate("heat", train=300, test=4, workers=1, data_dir="clean")[0].read_bytes()
-    with monkeypatch.context() as patch, pytest.raises(c2b.BenchError):
-        patch.setattr(os, "fsync", lambda _: os.close(-1))
+    with mock.patch.object(os, "fsync", side_effect=OSError(5, "")), pytest.raises(c2b.BenchError):
         c2b.generate("heat", train=300, test=4, workers=1)
     (journal,) = (empty / "datasets").iterdir()
     content = bytearray(journal.read_bytes())
@@ -78,7 +78,7 @@ def test_a_model_that_kills_its_worker_stops_no_other_trial(stocked, bench):
 
 
 def test_two_commands_at_once_both_finish(empty, bench):
-    line = "run --problem elliptic --model ridge --model mean --sizes 8,16 --train 2000 --test 8 --workers 1 --format csv"
+    line = "run --problem elliptic --model ridge --model mean --sizes 8,16 --train 2000 --test 8 --workers 1"
     processes = [
         bench.start(line),
         bench.start(line),

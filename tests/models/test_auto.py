@@ -10,10 +10,10 @@ from pdebench_c2b.data.dataset import Dataset, Provenance
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Axis, Grid
 from pdebench_c2b.models.auto import Auto
+from pdebench_c2b.models.blending.stacking import blend_shares
+from pdebench_c2b.models.blending.symmetry_search import find_symmetries
 from pdebench_c2b.models.ingredients import LocalNet, Refiner, SymmetricKernel
 from pdebench_c2b.models.kernel import Kernel
-from pdebench_c2b.models.stacking import blend_shares
-from pdebench_c2b.models.symmetry_search import find_symmetries
 from pdebench_c2b.problems import PROBLEMS
 
 TESTED = 16

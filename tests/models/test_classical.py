@@ -12,12 +12,12 @@ from sklearn.neighbors import KNeighborsRegressor
 from pdebench_c2b.data.dataset import Dataset, Provenance
 from pdebench_c2b.grid import Axis, Grid
 from pdebench_c2b.models.base import part
+from pdebench_c2b.models.blending.orbit_kernel import fit_orbit_kernel
 from pdebench_c2b.models.kernel import Kernel, fit_kernel, predict_kernel
-from pdebench_c2b.models.leave_one_out import fit_ridge, fit_ridge_in_blocks
 from pdebench_c2b.models.nearest import Nearest
-from pdebench_c2b.models.orbit_kernel import fit_orbit_kernel
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge, fit_ridge_in_blocks
+from pdebench_c2b.models.numerics.scaling import scaled
 from pdebench_c2b.models.ridge import Ridge
-from pdebench_c2b.models.scaling import scaled
 
 PEER_KERNELS = [
     Matern(3**0.5, nu=1.5),

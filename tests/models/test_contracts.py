@@ -21,7 +21,7 @@ def model(request):
     name, _, recipe = request.param.partition(":")
     if name == "fno" and not importlib.util.find_spec("neuralop"):
         pytest.skip("needs neuraloperator")
-    quick = {"steps": 8, "recipe": recipe or "tuned", "channels": 4}
+    quick = {"steps": 8, "recipe": recipe or "tuned", "channels": 4, "effort": 0.03, "iterations": 2}
     known = settings_of(MODELS.find(name).cls())
     return {"name": name} | {key: value for key, value in quick.items() if key in known}
 

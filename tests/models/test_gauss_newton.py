@@ -9,7 +9,7 @@ from pdebench_c2b.bench.metrics import relative_errors
 from pdebench_c2b.data.dataset import Dataset, Provenance
 from pdebench_c2b.errors import BenchError, ConvergenceError
 from pdebench_c2b.models.gauss_newton import GaussNewton
-from pdebench_c2b.models.misfit import fit_misfit, whitened
+from pdebench_c2b.models.numerics.misfit import fit_misfit, whitened
 from pdebench_c2b.models.ridge import Ridge
 from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.problems.burgers import Burgers

@@ -4,7 +4,7 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import SENSOR_PREFIX, Array, Grid
-from pdebench_c2b.models.linalg import spread_rows
+from pdebench_c2b.models.numerics.linalg import spread_rows
 
 _MOST_CHANNELS = 8
 

@@ -7,8 +7,8 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import require_memory
 from pdebench_c2b.models.base import State, part
 from pdebench_c2b.models.kernel import kernel_matrix
-from pdebench_c2b.models.linalg import blocks
-from pdebench_c2b.models.scaling import scaled
+from pdebench_c2b.models.numerics.linalg import blocks
+from pdebench_c2b.models.numerics.scaling import scaled
 
 _SMALLEST_PENALTY = 1e-12
 

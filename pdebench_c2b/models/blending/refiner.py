@@ -8,15 +8,15 @@ from torch import Tensor
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.coarse import moved
-from pdebench_c2b.models.evidence import Evidence, cell_weights, is_l1, norms, spread, target_sizes
-from pdebench_c2b.models.linalg import blocks
-from pdebench_c2b.models.neural import array, tensor, weights_of, with_weights
-from pdebench_c2b.models.scaling import compressed
-from pdebench_c2b.models.trainer import Schedule, train
-from pdebench_c2b.models.unet import UNet
+from pdebench_c2b.models.blending.coarse import moved
+from pdebench_c2b.models.blending.evidence import Evidence, cell_weights, is_l1, norms, spread, target_sizes
+from pdebench_c2b.models.blending.unet import UNet
+from pdebench_c2b.models.networks.neural import array, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
+from pdebench_c2b.models.numerics.linalg import blocks
+from pdebench_c2b.models.numerics.scaling import compressed
 
 _RATE, _DECAY = 1e-2, 0.2
 _BATCH_CELLS, _BATCHES = 6144, (16, 48)

@@ -11,13 +11,13 @@ from msgspec import Meta
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import require_memory
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.features import CLOSED_FORM_ROWS, Features
-from pdebench_c2b.models.leave_one_out import sample_sizes
-from pdebench_c2b.models.neural import Neural
-from pdebench_c2b.models.perceptron import Perceptron
-from pdebench_c2b.models.recipes import BATCH, Recipe, Task, budget, fit_tuned
-from pdebench_c2b.models.scaling import sensor_deviations
-from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.networks.neural import Neural
+from pdebench_c2b.models.networks.perceptron import Perceptron
+from pdebench_c2b.models.networks.recipes import BATCH, Recipe, Task, budget, fit_tuned
+from pdebench_c2b.models.numerics.features import CLOSED_FORM_ROWS, Features
+from pdebench_c2b.models.numerics.leave_one_out import sample_sizes
+from pdebench_c2b.models.numerics.scaling import sensor_deviations
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 Size = Annotated[int, Meta(ge=1, le=4096)]
 Steps = Annotated[int, Meta(ge=1, le=10**8)]

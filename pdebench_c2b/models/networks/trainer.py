@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pdebench_c2b.errors import BenchError
-from pdebench_c2b.models.soap import Soap
+from pdebench_c2b.models.networks.soap import Soap
 
 Loss = Callable[[Tensor | slice], Tensor]
 """The mean loss of the training samples at the given indices."""

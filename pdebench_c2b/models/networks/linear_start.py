@@ -13,9 +13,9 @@ import numpy as np
 import scipy.linalg
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.leave_one_out import fit_ridge
-from pdebench_c2b.models.perceptron import Perceptron
-from pdebench_c2b.models.target_basis import TargetBasis
+from pdebench_c2b.models.networks.perceptron import Perceptron
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 _MARGIN = 100.0
 """In deviations of an anchor: how far a ReLU that should stay linear is held from its kink."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.linalg import principal_components
+from pdebench_c2b.models.numerics.linalg import principal_components
 
 _FLOORS = 10.0 ** np.arange(2, -8.1, -0.25)
 """Relative to the mean variance."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array, Axis, Grid
-from pdebench_c2b.models.linalg import blocks
+from pdebench_c2b.models.numerics.linalg import blocks
 
 _VALUES_AT_ONCE = 2**22
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pdebench_c2b.grid import Array, Axis, Grid
-from pdebench_c2b.models.neural import array, tensor
-from pdebench_c2b.models.trainer import Schedule, train
+from pdebench_c2b.models.networks.neural import array, tensor
+from pdebench_c2b.models.networks.trainer import Schedule, train
 
 _FREQUENCIES, _FEATURES = 128, 256
 _BANDWIDTHS = (1, 2, 4, 8, 16, 32, 64)

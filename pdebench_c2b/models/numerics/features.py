@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.leave_one_out import Smoother
-from pdebench_c2b.models.linalg import principal_components
+from pdebench_c2b.models.numerics.leave_one_out import Smoother
+from pdebench_c2b.models.numerics.linalg import principal_components
 
 CLOSED_FORM_ROWS = 8192
 """Least-squares steps use no more samples than this, which bounds their memory."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.linalg import principal_components
+from pdebench_c2b.models.numerics.linalg import principal_components
 
 _WHITENED_RANKS = (4, 16, 64)
 _KNEES = (0.2, 0.02)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.evidence import cell_weights, is_l1, norms, target_sizes
+from pdebench_c2b.models.blending.evidence import cell_weights, is_l1, norms, target_sizes
 
 _ROUNDS = 12
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.features import CLOSED_FORM_ROWS, Features
-from pdebench_c2b.models.linear_start import Anchors, LinearStart
-from pdebench_c2b.models.neural import seeded, tensor
-from pdebench_c2b.models.perceptron import Perceptron, relu_network
-from pdebench_c2b.models.target_basis import TargetBasis
-from pdebench_c2b.models.trainer import Schedule, train
+from pdebench_c2b.models.networks.linear_start import Anchors, LinearStart
+from pdebench_c2b.models.networks.neural import seeded, tensor
+from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.numerics.features import CLOSED_FORM_ROWS, Features
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 Recipe = Literal["tuned", "plain"]
 

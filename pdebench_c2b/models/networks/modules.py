@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.basis_network import Steps, standardized_targets
-from pdebench_c2b.models.features import Features
-from pdebench_c2b.models.neural import Neural, array, seeded, tensor, weights_of, with_weights
-from pdebench_c2b.models.recipes import BATCH, FITS_IN_A_BUDGET, Recipe, budget, plain_schedule
-from pdebench_c2b.models.scaling import sensor_deviations
-from pdebench_c2b.models.target_basis import TargetBasis
-from pdebench_c2b.models.trainer import Schedule, train
+from pdebench_c2b.models.networks.basis_network import Steps, standardized_targets
+from pdebench_c2b.models.networks.neural import Neural, array, seeded, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.recipes import BATCH, FITS_IN_A_BUDGET, Recipe, budget, plain_schedule
+from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.numerics.features import Features
+from pdebench_c2b.models.numerics.scaling import sensor_deviations
+from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from torch import nn
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.neural import array
+from pdebench_c2b.models.networks.neural import array
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.linalg import blocks, spread_rows, thin_svd
+from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, thin_svd
 
 _LARGEST_SVD = 2**31
 _SCORED_ROWS = 2048

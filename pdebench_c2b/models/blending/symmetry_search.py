@@ -14,12 +14,12 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array, Axis
-from pdebench_c2b.models.alignment import aligned_axes
+from pdebench_c2b.models.blending.sensor_matching import match_sensors
+from pdebench_c2b.models.blending.symmetry import Symmetry
 from pdebench_c2b.models.kernel import fit_kernel, predict_kernel
-from pdebench_c2b.models.leave_one_out import RidgeFit, fit_ridge
-from pdebench_c2b.models.linalg import principal_components, spread_rows
-from pdebench_c2b.models.sensor_matching import match_sensors
-from pdebench_c2b.models.symmetry import Symmetry
+from pdebench_c2b.models.numerics.alignment import aligned_axes
+from pdebench_c2b.models.numerics.leave_one_out import RidgeFit, fit_ridge
+from pdebench_c2b.models.numerics.linalg import principal_components, spread_rows
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 384
 _MOST_SYMMETRIES = 64

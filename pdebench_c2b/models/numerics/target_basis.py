@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.linalg import principal_components
+from pdebench_c2b.models.numerics.linalg import principal_components
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The parts of `auto`: symmetries, its two networks, and their blend."""

@@ -1,0 +1,1 @@
+"""The one trainer, the two recipes, and the bases of the neural models."""
