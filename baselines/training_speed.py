@@ -65,7 +65,7 @@ class Peer:
 
 USUAL = Peer("relu", 1e-3, cosine=False)
 CANDIDATES = [Peer(activation, 3e-3, cosine=True) for activation in ("relu", "tanh", "gelu")]
-BEST = {"rte": CANDIDATES[0], "elliptic": CANDIDATES[0], "heat": CANDIDATES[0]}
+BEST = {"rte": CANDIDATES[0], "elliptic": CANDIDATES[2], "heat": CANDIDATES[1]}
 
 
 def tasks(data_seed: int) -> Iterator[tuple[str, c2b.Dataset, c2b.Dataset]]:

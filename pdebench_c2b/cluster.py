@@ -1,5 +1,6 @@
 """A Dask cluster as lanes of the pool. Tasks carry their data, so workers need no shared files."""
 
+import pickle
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -55,9 +56,15 @@ class Cluster(Executor):
                 local.set_exception(BrokenExecutor() if isinstance(error, KilledWorker) else error)
 
         local: Future[Outcome] = Future()
-        # As bytes, Dask does not take the task apart, and a user's model travels by value.
-        payload = cloudpickle.dumps((function, args, kwargs))
-        self._executor.submit(_call, __version__, payload).add_done_callback(relay)
+        try:
+            # As bytes, Dask does not take the task apart, and a user's model travels by value.
+            payload = cloudpickle.dumps((function, args, kwargs))
+        except (TypeError, pickle.PicklingError) as error:
+            unsent = pickle.PicklingError()
+            unsent.__cause__ = error
+            local.set_exception(unsent)
+        else:
+            self._executor.submit(_call, __version__, payload).add_done_callback(relay)
         return local
 
     def _lost(self) -> BenchError:

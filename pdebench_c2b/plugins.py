@@ -72,7 +72,7 @@ class Registry:
             if location == f"{self.package}.{ours}":
                 return Plugin(name, cls, cls.__module__)
         # An inherited name would pass a subclass off as its parent.
-        name = str(vars(cls).get("name", class_name))
+        name = given if isinstance(given := vars(cls).get("name"), str) else class_name
         return Plugin(f"user-{name}" if name.lower() in self.built_in else name, cls, module)
 
     def _load(self, location: str) -> tuple[type, str]:

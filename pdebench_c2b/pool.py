@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import signal
 import threading
 import time
@@ -28,8 +29,8 @@ _WORKER_ENVIRONMENT = {
 }
 
 
-class WorkerDiedError(BenchError):
-    """A task ended its worker process each time that it was tried."""
+class WorkerError(BenchError):
+    """A task cannot travel to a worker, or ended one each time that it was tried."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Pool:
 
     def map(
         self, function: Callable[[Task], Outcome], tasks: Iterable[Task], count: int, ordered: bool = False
-    ) -> Generator[tuple[Task, Outcome | WorkerDiedError], None, None]:
+    ) -> Generator[tuple[Task, Outcome | WorkerError], None, None]:
         """Yield each of the `count` tasks with its outcome. Only a few tasks are in memory at a time."""
         if not count:
             return
@@ -121,11 +122,11 @@ def _dispatch(
     tasks: Iterable[Task],
     lanes: Callable[[], Sequence[Executor]],
     ordered: bool,
-) -> Iterator[tuple[Task, Outcome | WorkerDiedError]]:
+) -> Iterator[tuple[Task, Outcome | WorkerError]]:
     """Keep one task on each lane. A cluster's lanes grow as its workers join."""
     waiting = enumerate(tasks)
     running: dict[Future[Outcome], tuple[int, Task, int, int]] = {}
-    finished: dict[int, tuple[Task, Outcome | WorkerDiedError]] = {}
+    finished: dict[int, tuple[Task, Outcome | WorkerError]] = {}
     delivered = 0
     while True:
         executors = lanes()
@@ -144,9 +145,15 @@ def _dispatch(
             position, task, lane, attempt = running.pop(future)
             try:
                 finished[position] = task, future.result()
+            except pickle.PicklingError as error:
+                detail = str(error.__cause__).strip('\n"').splitlines()[-1]
+                finished[position] = (
+                    task,
+                    WorkerError(f"Cannot send this to a worker ({detail}); use --workers 1."),
+                )
             except BrokenExecutor:
                 if attempt < _ATTEMPTS:
                     running[executors[lane].submit(function, task)] = position, task, lane, attempt + 1
                 else:
                     cause = "A worker process crashed or ran out of memory; try fewer --workers."
-                    finished[position] = task, WorkerDiedError(cause)
+                    finished[position] = task, WorkerError(cause)

@@ -3,9 +3,15 @@
 resolution: Annotated[int, Meta(ge=4, le=4096)] = 80
 """
 
+import ast
+import contextlib
+import copyreg
 import dataclasses
+import functools
+import inspect
 import math
 from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -16,11 +22,31 @@ from pdebench_c2b.errors import BenchError
 T = TypeVar("T")
 
 
-def _annotations(cls: type) -> dict[str, Any]:
+# A user's class travels to the workers by value, with the annotations that it inherits.
+copyreg.pickle(msgspec.Meta, lambda meta: (functools.partial(msgspec.Meta, **dict(meta.__rich_repr__())), ()))
+
+
+def _annotations(cls: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(cls):
         return {}
-    hints = get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+    # Kept on the class, since a worker may lack the module whose names the annotations use.
+    if "__settings__" not in vars(cls):
+        hints = get_type_hints(cls, include_extras=True)
+        found = {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+        _require_declared(cls, found)
+        type.__setattr__(cls, "__settings__", found)
+    return vars(cls)["__settings__"]
+
+
+def _require_declared(cls: Any, keys: Iterable[str]) -> None:
+    """A dataclass ignores a subclass's plain attribute, and would run with the inherited default."""
+    for key in keys:
+        owner = next((each for each in cls.__mro__ if key in vars(each)), None)
+        if owner and not ("__dataclass_fields__" in vars(owner) and key in inspect.get_annotations(owner)):
+            raise BenchError(
+                f"{owner.__name__}.{key} would be ignored; make the class a dataclass and annotate it, "
+                f"as in `{key}: {type(vars(owner)[key]).__name__} = {vars(owner)[key]!r}`."
+            )
 
 
 def settings_of(owner: object) -> dict[str, Any]:
@@ -31,6 +57,26 @@ def changed_settings(owner: object) -> dict[str, Any]:
     """The settings that differ from their defaults."""
     defaults = settings_of(type(owner)())
     return {key: value for key, value in settings_of(owner).items() if value != defaults[key]}
+
+
+def instance_settings(owner: object) -> dict[str, Any]:
+    """What rebuilds `owner` from its class."""
+    if "__dataclass_fields__" not in vars(type(owner)) and "__init__" in vars(type(owner)):
+        raise BenchError(
+            f"Only a dataclass says what it was built with; make {type(owner).__name__} one, or give the class."
+        )
+    return changed_settings(owner)
+
+
+def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as they are stored."""
+
+    def text(value: object) -> str:
+        if isinstance(value, PurePath):
+            return str(value)
+        raise BenchError(f"A setting must be a number, text, path or list of those, not {value!r}.")
+
+    return msgspec.json.decode(msgspec.json.encode(dict(settings), enc_hook=text, order="deterministic"))
 
 
 def validate_settings(owner: object) -> None:
@@ -71,22 +117,32 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
     if get_origin(annotation) is Literal:
         return choice(key, value, annotation)
     try:
-        converted = msgspec.convert(_as_number(value, annotation), annotation, strict=False)
-    except msgspec.ValidationError as error:
+        converted = msgspec.convert(_as_typed(value, annotation), annotation, strict=False, dec_hook=_custom)
+    except (msgspec.ValidationError, TypeError) as error:
         raise BenchError(f"{key} cannot be {value!r}: {error}.".replace("Expected", "expected")) from None
     if isinstance(converted, float) and not math.isfinite(converted):
         raise BenchError(f"{key} must be a finite number, not {value!r}.")
     return converted
 
 
-def _as_number(value: Any, annotation: Any) -> Any:
-    """People type ".5" and "+2", which are not JSON numbers."""
-    if isinstance(value, str) and float in (annotation, *get_args(annotation)):
-        try:
-            return float(value)
-        except ValueError:
-            pass
+def _as_typed(value: Any, annotation: Any) -> Any:
+    """People type ".5", "+2" and "(3, 4)", which are not JSON."""
+    kinds = {
+        annotation,
+        get_origin(annotation),
+        *(each for each in get_args(annotation) if isinstance(each, type)),
+    }
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, SyntaxError):
+            if kinds & {list, tuple}:
+                return ast.literal_eval(value)
+            if float in kinds:
+                return float(value)
     return value
+
+
+def _custom(kind: type, value: Any) -> Any:
+    return Path(value) if kind is Path else value
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

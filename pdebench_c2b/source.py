@@ -7,39 +7,66 @@ import importlib.util
 import site
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 
-import cloudpickle
-
 from pdebench_c2b.errors import BenchError
+from pdebench_c2b.live_code import LiveCode
 from pdebench_c2b.plugins import Plugin
 
 _OUR_FOLDER = Path(__file__).resolve().parent
+_GRID = _OUR_FOLDER / "grid.py"
 
 
-def source_digest(plugin: Plugin) -> str:
-    """Hash the plug-in's module and those it imports, other than libraries. Comments do not count.
+@dataclass(frozen=True)
+class Code:
+    digest: str
+    imports: frozenset[str]
+    """The top-level packages that it imports anywhere."""
 
-    A class made by a function describes itself in `made_from`, and lists the user's code in `made_with`.
+
+def code_of(plugin: Plugin) -> Code:
+    """Hash the plug-in's files and those they import, other than libraries, and the class as it is in memory.
+
+    Comments and docstrings do not count. A class that wraps other objects holds them as `made_from`.
     """
-    parts = [*plugin.cls.__mro__, *getattr(plugin.cls, "made_with", ())]
-    modules = [plugin.module, *(part.__module__ for part in parts)]
     own_package = plugin.module.partition(".")[0]
-    codes: dict[Path, str] = {}
-    while modules:
-        name = modules.pop()
+
+    def is_users(name: str) -> bool:
         path = _file_of(name)
-        if path and path not in codes and _is_followed(name, path, own_package):
+        return name == "__main__" or bool(path and _is_users(name, path, own_package))
+
+    live = LiveCode(functools.cache(is_users))
+    in_memory = live.describe([plugin.cls, getattr(plugin.cls, "made_from", None)])
+    pending = [plugin.module, *(cls.__module__ for cls in plugin.cls.__mro__), *live.modules]
+    visited, codes = {"__main__"}, {}  # most of a script has nothing to do with the classes in it
+    while pending:
+        if (name := pending.pop()) in visited:
+            continue
+        visited.add(name)
+        path = _file_of(name)
+        if path and (_is_users(name, path, own_package) or _shapes_a_fit(path)):
             codes[path], imports = _parse(path.read_bytes())
+            package = name if path.stem == "__init__" else name.rpartition(".")[0]
             _require_current(name, codes[path])
-            modules += _absolute(imports, name if path.stem == "__init__" else name.rpartition(".")[0])
-    text = "\n".join([plugin.cls.__qualname__, getattr(plugin.cls, "made_from", ""), *sorted(codes.values())])
-    typed_in_a_notebook = [
-        part for part in parts if part.__module__ == "__main__" and not _file_of("__main__")
-    ]
-    return hashlib.sha256(text.encode() + b"".join(map(cloudpickle.dumps, typed_in_a_notebook))).hexdigest()[
-        :8
-    ]
+            if not package:
+                _require_own_siblings(path, imports)
+            pending += _absolute(imports, package)
+    if any(map(_shapes_a_fit, codes)):
+        codes[_GRID] = _parse(_GRID.read_bytes())[0]
+    digest = hashlib.sha256("\n".join([repr(in_memory), *sorted(codes.values())]).encode()).hexdigest()
+    return Code(digest[:8], frozenset(name.partition(".")[0] for name in visited))
+
+
+def _require_own_siblings(path: Path, imports: list[str]) -> None:
+    """Python keeps one module of each name, so two folders' `utils.py` would silently be the first one."""
+    for name in {each.partition(".")[0] for each in imports} - {"", path.stem}:
+        sibling, found = path.with_name(f"{name}.py"), _file_of(name)
+        if sibling.is_file() and found != sibling.resolve():
+            raise BenchError(
+                f"{path} imports {name}, which here means {found} and not the file beside it; "
+                "rename one of them, or run the two in separate commands."
+            )
 
 
 def _require_current(name: str, code: str) -> None:
@@ -49,18 +76,22 @@ def _require_current(name: str, code: str) -> None:
         raise BenchError(f"The module {name} was edited after it was imported; reload it, or restart Python.")
 
 
-def _is_followed(name: str, path: Path, own_package: str) -> bool:
-    if path.is_relative_to(_OUR_FOLDER):
-        # Datasets carry their problem's version, and the rest of this package changes no fit.
-        return path.is_relative_to(_OUR_FOLDER / "models") and path.stem != "__init__"
+def _shapes_a_fit(path: Path) -> bool:
+    """Of our own files. Datasets carry their problem's version, and trials the protocol's."""
+    return path.is_relative_to(_OUR_FOLDER / "models") and path.stem != "__init__"
+
+
+def _is_users(name: str, path: Path, own_package: str) -> bool:
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     is_library = any(path.is_relative_to(Path(folder).resolve()) for folder in libraries)
-    return not is_library or name.partition(".")[0] == own_package
+    return not path.is_relative_to(_OUR_FOLDER) and (not is_library or name.partition(".")[0] == own_package)
 
 
 def _file_of(name: str) -> Path | None:
     """The module's source file, found without importing it."""
     top, *inner = name.split(".")
+    if not top:
+        return None
     if name in sys.modules:
         origin = getattr(sys.modules[name], "__file__", None)
     elif (top in sys.modules and not hasattr(sys.modules[top], "__path__")) or (

@@ -64,6 +64,7 @@ def check_model(model: ModelLike, problem: ProblemLike = "elliptic") -> None:
 
 
 def _check_model(spec: ModelSpec, recipe: Recipe) -> None:
+    spec.import_torch_if_used()
     name, mesh = spec.name, recipe.problem.default_mesh
     samples = _solved(recipe, range(_SAMPLES + _TEST_SAMPLES), mesh, mesh + 1)
     unseen = samples.observation[_SAMPLES:]

@@ -16,7 +16,7 @@ _BASIS_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 def diagnose(source: Source) -> Diagnostics:
     dataset = source.dataset
-    d_low = dataset.provenance.d_low
+    d_low = dataset.provenance.basis_size
     count = min(_MOST_SAMPLES, max(4 * d_low, 64, _MOST_VALUES // dataset.target_grid.size))
     train, test = dataset.train.target[:count], dataset.test.target[: count // 2]
     test = test[test.reshape(len(test), -1).any(axis=1)]

@@ -24,6 +24,14 @@ class Interpolated:
     onto: Grid | None = None
     degree: int = 1
 
+    @property
+    def knows_the_pde(self) -> bool:
+        return getattr(self.parent, "knows_the_pde", False)
+
+    @property
+    def test_samples(self) -> int | None:
+        return getattr(self.parent, "test_samples", None)
+
     def __post_init__(self) -> None:
         importlib.import_module("scipy.interpolate")  # now, so that it is not timed as part of the transfer
 

@@ -37,17 +37,27 @@ class Job:
 def run_job(job: Job) -> list[Result | Examples]:
     """A model's failure is a result too, so that it stops no other trial."""
     seed = job.trials[0].seed
+    records: list[Result | Examples] = []
     # Taken first, as a model may change its training arrays in place.
     mean_target = job.train.target.mean(axis=0)
-    # What a model prints must not end up among the tables.
-    with contextlib.redirect_stdout(sys.stderr), one_thread():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            contextlib.redirect_stdout(sys.stderr)
+        )  # keeps a model's prints out of the tables
         try:
+            job.model.import_torch_if_used()
+            stack.enter_context(one_thread())
             seed_everything(seed)
             model = job.model.build()
             seconds = _timed(lambda: model.fit(job.train if job.pretrain is None else job.pretrain, seed))[1]
         except (Exception, SystemExit) as error:
             return [Result(trial, failure=describe(error)) for trial in job.trials]
-        return [record for trial in job.trials for record in _scored(job, trial, model, seconds, mean_target)]
+        for trial in job.trials:
+            try:
+                records += list(_scored(job, trial, model, seconds, mean_target))
+            except (Exception, SystemExit) as error:
+                records.append(Result(trial, failure=describe(error)))
+    return records
 
 
 def seed_everything(seed: int) -> None:
@@ -58,28 +68,28 @@ def seed_everything(seed: int) -> None:
         torch.manual_seed(seed)
 
 
+def scored_samples(model: object) -> int | None:
+    """Only an unranked reference may be scored on fewer than all test samples."""
+    return getattr(model, "test_samples", None) if getattr(model, "knows_the_pde", False) is True else None
+
+
 def _scored(
     job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target: Array
 ) -> Iterator[Result | Examples]:
-    try:
-        model = parent
-        if job.pretrain is not None and trial.transfer is not None:
-            if trial.transfer.method == "interpolate":
-                parent = Interpolated(parent, job.pretrain.target_grid)
-            model, fit_seconds = _timed(lambda: parent.finetune(job.train, trial.seed))
-        limit = getattr(model, "test_samples", None)
-        observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
-        prediction, predict_seconds = _timed(lambda: model.predict(observation))
-        prediction = checked_prediction(prediction, truth.shape)
-        weights = job.test_grid.weights
-        errors = relative_errors(prediction, truth, weights)
-        if not all(np.isfinite(values.mean()) for values in errors.values()):
-            raise BenchError("The model diverged: its error overflows.")
-        baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, weights)
-        parameters = getattr(model, "parameters", None)
-    except (Exception, SystemExit) as error:
-        yield Result(trial, failure=describe(error))
-        return
+    model = parent
+    if job.pretrain is not None and trial.transfer is not None:
+        if trial.transfer.method == "interpolate":
+            parent = Interpolated(parent, job.pretrain.target_grid)
+        model, fit_seconds = _timed(lambda: parent.finetune(job.train, trial.seed))
+    limit = scored_samples(model)
+    observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
+    prediction, predict_seconds = _timed(lambda: model.predict(observation))
+    prediction, weights = checked_prediction(prediction, truth.shape), job.test_grid.weights
+    errors = relative_errors(prediction, truth, weights)
+    if not all(np.isfinite(values.mean()) for values in errors.values()):
+        raise BenchError("The model diverged: its error overflows.")
+    baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, weights)
+    parameters = getattr(model, "parameters", None)
     if trial.seed == 0:
         yield examples_of(trial, model, job.test_grid, truth, prediction, errors[trial.data.metric])
     by_sample = {metric: rounded(values, digits=6) for metric, values in errors.items()}
@@ -88,7 +98,7 @@ def _scored(
         errors={metric: float(values.mean()) for metric, values in errors.items()},
         mean_predictor_errors={metric: float(values.mean()) for metric, values in baseline.items()},
         test_samples=len(truth),
-        reference=getattr(model, "knows_the_pde", False) is True or len(truth) < len(job.test_target),
+        reference=getattr(model, "knows_the_pde", False) is True,
         fit_seconds=fit_seconds,
         predict_seconds=predict_seconds / len(truth),
         parameters=int(parameters) if isinstance(parameters, int | np.integer) else None,

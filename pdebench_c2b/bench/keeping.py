@@ -1,5 +1,6 @@
 """Train one model and keep it: `train`, `finetune` and `predict`."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint, require_built_in
+from pdebench_c2b.bench.jobs import scored_samples
 from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
 from pdebench_c2b.bench.protocol import scored_observations, training_set
 from pdebench_c2b.bench.sources import Source, training_sizes
@@ -74,15 +76,19 @@ def finetune(
 
 def predict(
     checkpoint: Checkpoint | PathLike,
-    observations: Array | PathLike,
+    observations: Array | Dataset | PathLike,
     *,
     out: PathLike | None = None,
     force: bool = False,
-    **reading: Any,
+    key: str | None = None,
+    sample_axis: int = 0,
+    header: bool | None = None,
+    row_labels: bool | None = None,
+    decimal: str | None = None,
 ) -> Array:
     """Targets for an array or a file of observations, saved as `out` (.npy, .npz, .mat or .csv) if it is given.
 
-    `reading` says how to read a file: `key`, `sample_axis`, and for CSV `header`, `row_labels` and `decimal`.
+    The arguments from `key` on say how to read a file, as for `import_dataset`.
     """
     from pdebench_c2b.data.importing import read_observations
     from pdebench_c2b.data.predictions import prediction_writer
@@ -90,8 +96,15 @@ def predict(
     model = _loaded(checkpoint).model
     sensors, mesh = model.layout.observation_grid, model.layout.target_grid
     write = None if out is None else prediction_writer(as_path(out))
-    source: Any = {"observations": observations} if isinstance(observations, np.ndarray) else observations
-    values, grid = read_observations(source, **reading)
+    source: Any = observations
+    if isinstance(source, Dataset):
+        require_same_sensors(sensors, source.observation_grid)
+        source = source.observation
+    if hasattr(source, "__array__"):
+        source = {"observations": np.asarray(source)}
+    values, grid = read_observations(
+        source, key, sample_axis, header=header, row_labels=row_labels, decimal=decimal
+    )
     if grid is not None:
         require_same_sensors(sensors, grid)
     # A table holds each sample as one row, and reading drops axes of length 1.
@@ -108,7 +121,7 @@ def predict(
 def score(checkpoint: Checkpoint, dataset: PathLike) -> float | None:
     """The error on a dataset's test split, with the last training's noise; None if it cannot be scored."""
     data, training = Source.open(as_path(dataset)).dataset, checkpoint.history[-1]
-    limit = getattr(checkpoint.model, "test_samples", None)
+    limit = scored_samples(checkpoint.model)
     truth = data.test.target[:limit]
     if not len(truth) or not truth.reshape(len(truth), -1).any(axis=1).all():
         return None
@@ -136,14 +149,10 @@ def _training(
 def _kept(planned: Checkpoint, fit: Callable[[], Any], out: PathLike | None, force: bool) -> Checkpoint:
     """Settle what happens to `out` before the training, not after it."""
     if out is not None and as_path(out).is_file() and not force:
-        found = load_checkpoint(out)
-        if (found.name, settings_of(found.model), found.history) != (
-            planned.name,
-            settings_of(planned.model),
-            planned.history,
-        ):
-            raise already_exists(as_path(out))
-        return found
+        with contextlib.suppress(BenchError):  # whatever else is there, it is not this checkpoint
+            if _identity(found := load_checkpoint(out)) == _identity(planned):
+                return found
+        raise already_exists(as_path(out))
     if out is not None:
         require_file_name(as_path(out))
         require_writable(as_path(out).parent)
@@ -152,3 +161,7 @@ def _kept(planned: Checkpoint, fit: Callable[[], Any], out: PathLike | None, for
     if out is not None:
         checkpoint.save(out, force)
     return checkpoint
+
+
+def _identity(checkpoint: Checkpoint) -> tuple[object, ...]:
+    return checkpoint.name, settings_of(checkpoint.model), checkpoint.history

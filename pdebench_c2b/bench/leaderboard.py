@@ -141,7 +141,7 @@ def _table(results: list[Result], metric: str, diagnostics: Diagnostics | None) 
 
 def _labels(trials: list[Trial]) -> list[str]:
     """As short as they can be while they differ."""
-    labels = [_label(trial) for trial in trials]
+    labels = [plain_label(trial) for trial in trials]
     details: list[Callable[[Trial], str]] = [
         lambda trial: f" from {trial.transfer.source.mesh}" if trial.transfer else "",
         lambda trial: f"@{trial.version}",
@@ -154,7 +154,7 @@ def _labels(trials: list[Trial]) -> list[str]:
     return labels
 
 
-def _label(trial: Trial) -> str:
+def plain_label(trial: Trial) -> str:
     name, settings = trial.model, dict(sorted(trial.settings.items()))
     if trial.transfer:
         name += f"+{trial.transfer.method}"

@@ -9,6 +9,7 @@ from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 
 METRICS: tuple[str, ...] = get_args(Metric)
+_VALUES_AT_ONCE = 2**16
 
 
 def relative_errors(prediction: Array, truth: Array, weights: Array) -> dict[str, Array]:
@@ -16,11 +17,15 @@ def relative_errors(prediction: Array, truth: Array, weights: Array) -> dict[str
     truth = np.asarray(truth, dtype=float)
     prediction = checked_prediction(prediction, truth.shape)
     require_nonzero(truth)
-    truth = truth.reshape(len(truth), -1)
-    scale = np.abs(truth).max(axis=1, keepdims=True)  # keeps the squares within range in any units
-    errors = _norms((prediction.reshape(truth.shape) - truth) / scale, weights.ravel())
-    sizes = _norms(truth / scale, weights.ravel())
-    return {metric: errors[metric] / sizes[metric] for metric in METRICS}
+    errors = {metric: np.empty(len(truth)) for metric in METRICS}
+    step = max(1, _VALUES_AT_ONCE // weights.size)
+    for rows in (slice(start, start + step) for start in range(0, len(truth), step)):
+        guess, actual = (values[rows].reshape(-1, weights.size) for values in (prediction, truth))
+        scale = np.abs(actual).max(axis=1, keepdims=True)  # keeps the squares within range in any units
+        misfits, sizes = (_norms(values / scale, weights.ravel()) for values in (guess - actual, actual))
+        for metric in METRICS:
+            errors[metric][rows] = misfits[metric] / sizes[metric]
+    return errors
 
 
 def checked_prediction(prediction: object, shape: tuple[int, ...]) -> Array:

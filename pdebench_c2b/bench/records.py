@@ -1,10 +1,11 @@
 """What is stored: a trial, its result, and a dataset's measured properties."""
 
 import hashlib
+import time
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from pdebench_c2b.bench.protocol import PROTOCOL_VERSION
 from pdebench_c2b.grid import Axis, Grid
@@ -95,6 +96,7 @@ class Result(Struct, frozen=True, gc=False):
     parameters: int | None = None
     choice: str = ""
     """What the model chose by validation."""
+    finished: float = field(default_factory=time.time)
     package_version: str = __version__
     sample_errors: Raw = Raw(b"{}")
     """Left unparsed until it is needed, as it is most of the file."""

@@ -17,7 +17,8 @@ from pdebench_c2b.bench.study import Study
 from pdebench_c2b.console import notify, progress
 from pdebench_c2b.files import require_writable
 from pdebench_c2b.limits import listed, require_memory
-from pdebench_c2b.pool import Pool, WorkerDiedError
+from pdebench_c2b.pool import Pool, WorkerError
+from pdebench_c2b.settings import as_json
 
 _COPIES_IN_FLIGHT = 4
 
@@ -50,7 +51,7 @@ class Curve:
         """The trials, grouped by the fit that they share. Long fits go first, to keep all workers busy."""
         old, model, study = self.pretrained_on, self.model, self.study
         transfers = [Transfer(method, old.data, self.pretrain) for method in self.methods] if old else [None]
-        method = self.source.data, model.name, model.settings, model.version
+        method = self.source.data, model.name, as_json(model.settings), model.version
         test_data = self.scored.data if self.scored else None
         for n in sorted(self.sizes, reverse=True):
             for noise in listed(study.noise) or [self.source.dataset.provenance.noise]:
@@ -107,7 +108,7 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
         contextlib.closing(workplace.pool.map(run_job, jobs, len(missing))) as outcomes,
     ):
         for job, outcome in outcomes:
-            if isinstance(outcome, WorkerDiedError):
+            if isinstance(outcome, WorkerError):
                 outcome = [Result(trial, failure=str(outcome)) for trial in job.trials]
             for result in outcome:
                 store.save(result)

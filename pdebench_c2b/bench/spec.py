@@ -1,5 +1,7 @@
 """A model as a user names it: `ridge`, `c2bnet(d_low=20)`, `my_model.py:MyModel`, or a class."""
 
+import dataclasses
+import importlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,8 +10,15 @@ from typing import Any, Literal, Self, TypeAlias
 from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.models.base import Model
-from pdebench_c2b.settings import changed_settings, configure, parse_assignments, settings_of
-from pdebench_c2b.source import source_digest
+from pdebench_c2b.settings import (
+    as_json,
+    changed_settings,
+    configure,
+    instance_settings,
+    parse_assignments,
+    settings_of,
+)
+from pdebench_c2b.source import code_of
 
 ModelLike: TypeAlias = str | type | Mapping[str, Any] | Model
 """A mapping holds `name` and the settings."""
@@ -25,6 +34,7 @@ class ModelSpec:
     settings: dict[str, Any]
     """Those that differ from the defaults; `version` covers the defaults."""
     version: str
+    uses_torch: bool
     device: Device = "auto"
 
     @classmethod
@@ -38,9 +48,16 @@ class ModelSpec:
             if recipe != "tuned" and "recipe" in settings_of(plugin.cls()):
                 settings = {"recipe": recipe} | settings
             changed = changed_settings(configure(plugin.cls, settings, plugin.name))
-        spec = cls(plugin.name, plugin.cls, changed, source_digest(plugin), device)
-        spec.build()
+            as_json(changed)
+            code = code_of(plugin)
+            spec = cls(plugin.name, plugin.cls, changed, code.digest, "torch" in code.imports, device)
+            spec.build()
         return spec
+
+    def import_torch_if_used(self) -> None:
+        """Before it is seeded and held to one thread, even if the model imports it only inside `fit`."""
+        if self.uses_torch:
+            importlib.import_module("torch")
 
     def build(self) -> Any:
         model = self.cls(**self.settings)
@@ -56,11 +73,19 @@ def _split(model: ModelLike) -> tuple[str | type, dict[str, Any]]:
             raise BenchError(f"The model {dict(model)} needs a name.")
         return settings.pop("name"), settings
     if isinstance(model, str):
-        match = re.fullmatch(r"(.+?)\(([^()]*)\)\s*", model)
-        return (match[1], parse_assignments(match[2].split(","))) if match else (model, {})
+        # A file's path may hold brackets of its own, and a value may hold commas inside brackets.
+        match = re.fullmatch(r"((?:.*\.py:)?[^()]+)\((.*)\)\s*", model)
+        return (
+            (match[1], parse_assignments(re.split(r",(?![^(\[]*[)\]])", match[2]))) if match else (model, {})
+        )
     if isinstance(model, type):
         return model, {}
-    # Only a dataclass says what it was built with; anything else would be rebuilt without its arguments.
-    if not settings_of(model):
-        raise BenchError(f"Give a model as a name or a class, not as the object {model!r}.")
-    return type(model), settings_of(model)
+    if not hasattr(model, "fit"):
+        raise BenchError(f"A model is a name or a class, not {model!r}.")
+    if hasattr(model, "get_params"):
+        raise BenchError(f"Wrap a scikit-learn regressor, as in from_sklearn({model!r}).")
+    if not dataclasses.is_dataclass(model):
+        raise BenchError(
+            f"Give the class {type(model).__name__}, not an object of it; only a dataclass has settings."
+        )
+    return type(model), instance_settings(model)

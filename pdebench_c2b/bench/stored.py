@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from pdebench_c2b.bench.leaderboard import Table, tabulate
+from pdebench_c2b.bench.leaderboard import Table, plain_label, tabulate
 from pdebench_c2b.bench.records import Data, Diagnostics, Result, Trial
 from pdebench_c2b.bench.reference import Reference, beside_reference, load_reference
 from pdebench_c2b.bench.store import Store
@@ -26,8 +26,13 @@ def stored_tables(
     results = beside_reference(store.results(), shipped) if reference else store.results()
     if not results:
         raise BenchError(f"There are no results in {store.folder}; make some with `c2b-bench run`.")
-    results = _only(results, "problem", problems, lambda trial: trial.data.problem)
-    results = _only(results, "model", models, lambda trial: trial.model)
+    results = _only(results, "problem", problems, lambda trial: [trial.data.problem])
+    results = _only(
+        results,
+        "model",
+        models,
+        lambda trial: [trial.model, label := plain_label(trial), f"{label}@{trial.version}"],
+    )
 
     def diagnostics(data: Data) -> Diagnostics | None:
         return store.diagnostics(data) or next(
@@ -38,14 +43,13 @@ def stored_tables(
 
 
 def _only(
-    results: list[Result], kind: str, names: Iterable[str] | None, name_of: Callable[[Trial], str]
+    results: list[Result], kind: str, names: Iterable[str] | None, names_of: Callable[[Trial], list[str]]
 ) -> list[Result]:
     wanted = {str(name).strip().lower() for name in listed(names)}
     if not wanted or (kind == "problem" and "all" in wanted):
         return results
-    present = {name_of(result.trial).lower() for result in results}
-    if missing := wanted - present:
-        raise BenchError(
-            f"There are no results for the {kind} {min(missing)!r}, only for {', '.join(sorted(present))}."
-        )
-    return [result for result in results if name_of(result.trial).lower() in wanted]
+    known = [{name.lower() for name in names_of(result.trial)} for result in results]
+    if missing := wanted.difference(*known):
+        present = ", ".join(sorted({names_of(result.trial)[0] for result in results}))
+        raise BenchError(f"There are no results for the {kind} {min(missing)!r}, only for {present}.")
+    return [result for result, its_names in zip(results, known, strict=True) if its_names & wanted]

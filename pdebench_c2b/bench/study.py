@@ -66,13 +66,24 @@ def read_studies(path: PathLike, overrides: Mapping[str, Any]) -> list[Study]:
         sweeps = [_fields(sweep, path.parent) for sweep in listed(shared.pop("sweep", None))] or [{}]
         if any("sweep" in sweep for sweep in sweeps):
             raise BenchError("a [[sweep]] cannot hold another.")
-        return [Study(**(shared | sweep | dict(overrides))) for sweep in sweeps]
+        return [Study(**_merged(shared, sweep, overrides)) for sweep in sweeps]
     except UnicodeDecodeError:
         raise BenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise BenchError(f"{path} is not valid TOML: {error}.") from None
     except BenchError as error:
         raise BenchError(f"In {path}: {error}") from None
+
+
+def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers override earlier ones, and problem settings do so one key at a time."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        settings = [each.get("settings") for each in (merged, layer)]
+        merged |= layer
+        if isinstance(settings[0], Mapping) and isinstance(settings[1], Mapping):
+            merged["settings"] = {**settings[0], **settings[1]}
+    return merged
 
 
 def _fields(table: object, folder: Path) -> dict[str, Any]:

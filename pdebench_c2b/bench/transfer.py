@@ -62,6 +62,8 @@ def transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
 
 
 def _wanted(study: Study, move: Move, workplace: Workplace) -> Wanted:
+    if study.datasets or study.mesh or study.test_dataset:
+        raise BenchError("A transfer takes no datasets, mesh or test_dataset; name the two meshes or files.")
     problems = problem_list(study.problems)
     by_mesh = move.from_mesh is not None or move.to_mesh is not None or study.settings or study.data_seed
     if move.from_dataset is not None and move.to_dataset is not None and not problems and not by_mesh:

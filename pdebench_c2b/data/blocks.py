@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdebench_c2b.data.recipe import Recipe
-from pdebench_c2b.errors import BenchError, blamed_on
+from pdebench_c2b.errors import blamed_on
 from pdebench_c2b.grid import Array
+from pdebench_c2b.problems.base import checked_values
 from pdebench_c2b.threads import one_thread
 
 
@@ -33,12 +34,12 @@ def solve_block(block: Block) -> Samples:
     known = np.empty((0, *sensors)) if block.known is None else block.known.reshape(-1, *sensors)
     with one_thread(), blamed_on(f"The problem {name}"):
         latent = block.recipe.latents(block.split, block.indices)
-        _checked(latent, (len(block.indices), len(problem.latent_names)), f"{name}.draw")
+        checked_values(latent, (len(block.indices), len(problem.latent_names)), f"{name}.draw")
         unsolved = latent[len(known) :]
         solved = problem.observe(unsolved.copy()) if len(unsolved) else known[:0]
-        solved = _checked(solved, (len(unsolved), *sensors), f"{name}.observe")
+        solved = checked_values(solved, (len(unsolved), *sensors), f"{name}.observe")
         targets = [
-            _checked(
+            checked_values(
                 problem.target(latent.copy(), mesh),
                 (len(latent), *problem.mesh_grid(mesh).shape),
                 f"{name}.target",
@@ -46,14 +47,3 @@ def solve_block(block: Block) -> Samples:
             for mesh in block.meshes
         ]
     return Samples(latent, np.concatenate([known, solved]), targets)
-
-
-def _checked(values: Array, shape: tuple[int, ...], source: str) -> Array:
-    if np.iscomplexobj(values):
-        raise BenchError(f"{source} returned complex values; put their two parts on an axis.")
-    values = np.asarray(values, dtype=float)
-    if values.shape != shape:
-        raise BenchError(f"{source} returned shape {values.shape} where its grid or names say {shape}.")
-    if not np.isfinite(values).all():
-        raise BenchError(f"{source} returned a value that is not finite; check the settings.")
-    return values

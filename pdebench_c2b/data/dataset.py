@@ -32,9 +32,13 @@ class Provenance:
     package_version: str = field(default=__version__, compare=False)
     metric: Metric = "l2"
     d_low: Annotated[int, Meta(ge=0, le=65536)] = 0
-    """0 leaves the size of a learned basis to the model."""
+    """The size of a learned basis; 0 if the data suggests none."""
     noise: float = 0.0
     sizes: tuple[int, ...] = ()
+
+    @property
+    def basis_size(self) -> int:
+        return self.d_low or 64
 
 
 @dataclass(frozen=True)

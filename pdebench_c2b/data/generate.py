@@ -19,7 +19,7 @@ from pdebench_c2b.data.writer import dataset_writer
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, exclusive, replacing, writing
 from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memory, whole_number
-from pdebench_c2b.pool import Pool, WorkerDiedError
+from pdebench_c2b.pool import Pool, WorkerError
 
 DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
 _BLOCK_SAMPLES = 128
@@ -141,7 +141,7 @@ def _write(
             contextlib.closing(pool.map(solve_block, all_blocks(), count, ordered=True))
         )
         for block, samples in solved:
-            if isinstance(samples, WorkerDiedError):
+            if isinstance(samples, WorkerError):
                 raise samples
             if block.known is None or len(block.known) < len(block.indices):
                 journal.add(block.split, block.indices, samples.observation)

@@ -16,8 +16,8 @@ from pdebench_c2b.files import file_stem
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_MESH, MAX_SEED, listed, whole_number
 from pdebench_c2b.problems import PROBLEMS, Problem
-from pdebench_c2b.settings import changed_settings, configure, settings_of
-from pdebench_c2b.source import source_digest
+from pdebench_c2b.settings import as_json, changed_settings, configure, instance_settings, settings_of
+from pdebench_c2b.source import code_of
 
 ProblemLike = str | type[Problem] | Problem
 
@@ -31,7 +31,6 @@ class Recipe:
 
     @classmethod
     def of(cls, problem: ProblemLike, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Self:
-        given = settings_of(problem) if isinstance(problem, Problem) else {}
         plugin = PROBLEMS.find(type(problem) if isinstance(problem, Problem) else problem)
         if not issubclass(plugin.cls, Problem):
             raise BenchError(f"{plugin.name} is not a problem; derive it from pdebench_c2b.Problem.")
@@ -41,11 +40,13 @@ class Recipe:
         if missing:
             raise BenchError(f"{plugin.name} must define {', '.join(missing)}.")
         # Tuning a built-in solver must not outdate everyone's files, so there the version is raised by hand.
-        edits = "" if plugin.name in PROBLEMS.built_in else f"+{source_digest(plugin)}"
+        edits = "" if plugin.name in PROBLEMS.built_in else f"+{code_of(plugin).digest}"
         if not isinstance(settings, Mapping | None):
             raise BenchError(f"settings must be a table of keys and values, not {settings!r}.")
-        with blamed_on(f"Building {plugin.name}"):
+        with blamed_on(f"Building {plugin.name} from its defaults"):
+            given = instance_settings(problem) if isinstance(problem, Problem) else {}
             configured = configure(plugin.cls, given | dict(settings or {}), plugin.name)
+            as_json(changed_settings(configured))
         seed = whole_number("seed", seed, 0, MAX_SEED)
         return cls(configured, plugin.name, f"{plugin.cls.version}{edits}", seed)
 
@@ -68,7 +69,7 @@ class Recipe:
             "problem": self.name,
             "origin": "generated",
             "mesh": mesh,
-            "settings": json.loads(json.dumps(settings_of(problem))),
+            "settings": as_json(settings_of(problem)),
             "seed": self.seed,
             "problem_version": self.version,
             **{key: getattr(problem, key) for key in ("metric", "d_low", "noise", "sizes")},
@@ -86,7 +87,7 @@ class Recipe:
     def file_name(self, mesh: int) -> str:
         tags = [file_stem(self.name), f"mesh{mesh}", *([f"seed{self.seed}"] if self.seed else [])]
         if changed := changed_settings(self.problem):
-            tags.append(hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:6])
+            tags.append(hashlib.sha256(json.dumps(as_json(changed), sort_keys=True).encode()).hexdigest()[:6])
         return "-".join(tags) + ".h5"
 
 

@@ -11,7 +11,7 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, flat_samples, part, prefixed
 from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardized_targets
 from pdebench_c2b.models.networks.neural import array, seeded
-from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.perceptron import Perceptron, dense_network
 from pdebench_c2b.models.networks.recipes import fit_plain
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
@@ -35,7 +35,7 @@ class C2BNet(BasisNetwork):
     @property
     def coefficient_network(self) -> Perceptron:
         """Up to, and without, the ReLU on the coefficients."""
-        return Perceptron.from_state(part("coefficients", self.state))
+        return Perceptron.from_state(part("coefficients", self.state), "relu")
 
     @property
     def basis(self) -> Array:
@@ -66,7 +66,7 @@ class C2BNet(BasisNetwork):
             scaling = self._scaling(inputs)
             wanted, offset, scale = standardized_targets(targets)
             with seeded(seed):
-                module = relu_network([inputs.shape[1], *hidden, targets.shape[1]], last_bias=False)
+                module = dense_network([inputs.shape[1], *hidden, targets.shape[1]], "relu", last_bias=False)
                 fit_plain(
                     scaled_inputs(scaling, inputs),
                     wanted,
@@ -75,14 +75,14 @@ class C2BNet(BasisNetwork):
                     self.steps,
                     self._training_device,
                 )
-            *layers, (functions, _) = Perceptron.of(module).layers
+            *layers, (functions, _) = Perceptron.of(module, "relu").layers
             functions = scale * functions
         learned = {
             "basis": np.ascontiguousarray(functions),
             "offset": offset,
             "is_finetuned": np.array(False),
         }
-        return scaling | prefixed("coefficients", Perceptron(layers).state) | learned
+        return scaling | prefixed("coefficients", Perceptron(layers, "relu").state) | learned
 
     def _predict(self, inputs: Array) -> Array:
         return self._coefficients(inputs) @ self.state["basis"] + self.state["offset"]

@@ -15,7 +15,7 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
 from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardized_targets
 from pdebench_c2b.models.networks.neural import array, seeded, tensor, weights_of, with_weights
-from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.perceptron import Activation, Perceptron, dense_network
 from pdebench_c2b.models.networks.recipes import budget, fit_plain
 from pdebench_c2b.models.networks.trunk import Trunk, fitted_trunk
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
@@ -27,6 +27,9 @@ class DeepONet(BasisNetwork):
 
     The trunk has one function more than the branch has outputs; that one is added as it is.
     """
+
+    activation: Activation = "gelu"
+    """Of the branch."""
 
     @property
     def parameters(self) -> int:
@@ -60,7 +63,7 @@ class DeepONet(BasisNetwork):
 
     @property
     def _branch(self) -> Perceptron:
-        return Perceptron.from_state(part("branch", self.state))
+        return Perceptron.from_state(part("branch", self.state), self.activation)
 
     @torch.no_grad()
     def _query(self, state: State) -> Array:
@@ -96,7 +99,7 @@ class DeepONet(BasisNetwork):
         scaling, device = self._scaling(inputs), self._training_device
         # A mean field exists only on the mesh, so the trunk must learn it: only a constant is taken out.
         wanted, level, scale = standardized_targets(targets.reshape(-1, 1))
-        branch = relu_network([inputs.shape[1], *self._hidden, self._basis_size])
+        branch = dense_network([inputs.shape[1], *self._hidden, self._basis_size], self.activation)
         points = unit(self.layout.target_grid.points)
         trunk = Trunk(points.shape[1], self._basis_size + 1)
         product = _Product(branch, trunk, tensor(points, device))
@@ -111,7 +114,7 @@ class DeepONet(BasisNetwork):
         last = trunk.cpu().double().out.requires_grad_(False)
         last.weight.mul_(scale)
         last.bias.mul_(scale)[0] += level.item()
-        return scaling, Perceptron.of(branch), trunk
+        return scaling, Perceptron.of(branch, self.activation), trunk
 
 
 def _unit(state: State, points: Array) -> Array:

@@ -10,7 +10,7 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, flat_samples, part, prefixed
 from pdebench_c2b.models.networks.basis_network import BasisNetwork, Size, scaled_inputs
 from pdebench_c2b.models.networks.neural import seeded
-from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.perceptron import Activation, Perceptron, dense_network
 from pdebench_c2b.models.networks.recipes import fit_plain
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.linalg import principal_components
@@ -19,9 +19,10 @@ from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 @dataclass(eq=False)
 class PCANet(BasisNetwork):
-    """Principal components of the observation and of the target, and a ReLU network between them."""
+    """Principal components of the observation and of the target, and a network between them."""
 
     input_rank: Size = 256
+    activation: Activation = "gelu"
 
     @property
     def parameters(self) -> int:
@@ -49,11 +50,11 @@ class PCANet(BasisNetwork):
             network = self._tuned(components, targets, basis, self._hidden, True, seed)
         else:
             with seeded(seed):
-                module = relu_network([encoder.shape[1], *self._hidden, outputs])
+                module = dense_network([encoder.shape[1], *self._hidden, outputs], self.activation)
                 fit_plain(
                     components, basis.scores, np.ones(outputs), module, self.steps, self._training_device
                 )
-            network = Perceptron.of(module)
+            network = Perceptron.of(module, self.activation)
         decoder = {"basis": basis.functions, "offset": basis.mean, "is_finetuned": np.array(False)}
         return scaling | {"encoder": encoder} | prefixed("network", network.state) | decoder
 
@@ -62,7 +63,7 @@ class PCANet(BasisNetwork):
 
     @property
     def _network(self) -> Perceptron:
-        return Perceptron.from_state(part("network", self.state))
+        return Perceptron.from_state(part("network", self.state), self.activation)
 
     def _scores(self, inputs: Array) -> Array:
         return self._network(scaled_inputs(self.state, inputs) @ self.state["encoder"])

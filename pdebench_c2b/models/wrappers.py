@@ -1,13 +1,9 @@
 """Turn a torch module or a scikit-learn regressor into a model."""
 
 import copy
-import hashlib
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError
@@ -30,6 +26,9 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
     from pdebench_c2b.models.networks.modules import ModuleModel
     from pdebench_c2b.models.networks.neural import seeded
 
+    if isinstance(module, nn.Module):
+        module = copy.deepcopy(module)  # later changes to the original must not reach stored trials
+
     def fresh_copy(original: nn.Module) -> nn.Module:
         duplicate = copy.deepcopy(original)
         for layer in duplicate.modules():
@@ -46,12 +45,7 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
 
     if isinstance(module, nn.Module):
         with seeded(0):  # what a reset leaves as it is counts as part of the model
-            fresh = fresh_copy(module)
-        layers = [
-            (place, type(layer), {key: value for key, value in vars(layer).items() if key[0] != "_"})
-            for place, layer in fresh.named_modules()
-        ]
-        return _identified(Wrapped, name or type(module).__name__, (layers, fresh.state_dict()))
+            return _identified(Wrapped, name or type(module).__name__, fresh_copy(module))
     if not callable(module):
         raise BenchError(f"from_torch takes a torch.nn.Module or a function that builds one, not {module!r}.")
     return _identified(Wrapped, name or getattr(module, "__name__", "module").strip("<>"), module)
@@ -87,33 +81,5 @@ def from_sklearn(estimator: Any, name: str | None = None) -> type:
 
 def _identified(cls: Any, name: str, wrapped: object) -> type:
     """Record what the class wraps, so that stored results follow it."""
-    code: list[object] = []
-    cls.name, cls.made_from, cls.made_with = name, repr(_description(wrapped, code)), code
+    cls.name, cls.made_from = name, (wrapped,)
     return cls
-
-
-def _description(value: Any, code: list[object]) -> object:
-    """Plain values that are the same in every process. Functions and classes are also added to `code`."""
-
-    def each(items: Any) -> list[object]:
-        return [_description(item, code) for item in items]
-
-    if inspect.isfunction(value):
-        code.append(value)
-        captured = [cell.cell_contents for cell in value.__closure__ or () if cell.cell_contents is not value]
-        return value.__qualname__, each([value.__code__, value.__defaults__, captured])
-    if inspect.iscode(value):
-        return value.co_code, value.co_names, each(value.co_consts)
-    if isinstance(value, type):
-        code.append(value)
-        return value.__qualname__
-    if hasattr(value, "get_params"):
-        return each([type(value), value.get_params(deep=False)])
-    if isinstance(value, dict):
-        return each(value.items())
-    if isinstance(value, list | tuple):
-        return each(value)
-    if hasattr(value, "__array__"):
-        values = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-        return values.shape, hashlib.sha256(values.tobytes()).hexdigest()
-    return repr(value)

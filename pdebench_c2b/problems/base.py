@@ -80,7 +80,10 @@ class Problem(ABC):
         observation = np.empty((len(latent), *sensors.shape))
         for start in range(0, len(latent), step):
             part = slice(start, start + step)
-            observation[part] = self.forward(self.target(latent[part], self.resolution))
+            solved = self.forward(self.target(latent[part], self.resolution))
+            observation[part] = checked_values(
+                solved, observation[part].shape, f"{type(self).__name__}.forward"
+            )
         return observation
 
     def _checked(self, field: Array) -> Array:
@@ -92,3 +95,15 @@ class Problem(ABC):
                 f"(batch, {', '.join(map(str, shape))}), not {field.shape}."
             )
         return field
+
+
+def checked_values(values: Array, shape: tuple[int, ...], source: str) -> Array:
+    """What a problem returned, as float64. Nothing is broadcast or dropped."""
+    if np.iscomplexobj(values):
+        raise BenchError(f"{source} returned complex values; put their two parts on an axis.")
+    values = np.asarray(values, dtype=float)
+    if values.shape != shape:
+        raise BenchError(f"{source} returned shape {values.shape} where its grid or names say {shape}.")
+    if not np.isfinite(values).all():
+        raise BenchError(f"{source} returned a value that is not finite; check the settings.")
+    return values

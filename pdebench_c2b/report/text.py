@@ -73,6 +73,17 @@ def data_text(table: Table) -> str:
     return printable(", tested on ".join(f"{data.file} ({data.checksum[:8]})" for data in files))
 
 
+def _version_notes(table: Table) -> list[str]:
+    """Which of a model's several versions is the latest."""
+
+    def finished(line: Line) -> float:
+        return max(result.finished for cell in line.cells.values() for result in cell.results)
+
+    latest = {line.trial.model: line.trial.version for line in sorted(table.lines, key=finished)}
+    several = {line.trial.model for line in table.lines if line.trial.version != latest[line.trial.model]}
+    return [f"The version of {model} that ran last is {latest[model]}." for model in sorted(several)]
+
+
 def pretraining_notes(table: Table) -> list[str]:
     return [
         f"{line.label} was pretrained on {transfer.pretrain} samples of mesh {transfer.source.mesh}, "
@@ -85,7 +96,13 @@ def pretraining_notes(table: Table) -> list[str]:
 def notes(table: Table) -> list[str]:
     """What a table's rows rest on, and the theory to read them against."""
     data, measured = table.trial.data, table.diagnostics
-    lines = [f"Data: {data_text(table)}."]
+    scored = max(
+        result.test_samples for line in table.lines for cell in line.cells.values() for result in cell.results
+    )
+    lines = [
+        f"Data: {data_text(table)}, with {data.n_train} training and {scored} test samples.",
+        *_version_notes(table),
+    ]
     dimension = measured and measured.intrinsic_dimension
     known = [f"{data.latents} latents"] if data.latents else []
     known += [f"estimated dimension {dimension:.1f}"] if dimension else []

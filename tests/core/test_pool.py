@@ -1,7 +1,7 @@
 import os
 import time
 
-from pdebench_c2b.pool import Pool, WorkerDiedError
+from pdebench_c2b.pool import Pool, WorkerError
 
 
 def test_outcomes_come_in_order_and_a_death_costs_only_its_own_task(tmp_path):
@@ -15,5 +15,5 @@ def test_outcomes_come_in_order_and_a_death_costs_only_its_own_task(tmp_path):
 
     outcomes = dict(Pool(2).map(work, range(7), 7, ordered=True))
     assert list(outcomes) == list(range(7))
-    assert isinstance(outcomes.pop(2), WorkerDiedError)
+    assert isinstance(outcomes.pop(2), WorkerError)
     assert outcomes == {number: number**2 for number in outcomes}

@@ -84,12 +84,13 @@ def test_the_plain_recipe_learns(small, cls):
     assert error(cls("plain", steps=200).fit(data), data) < 0.08  # the mean predictor has 0.19
 
 
-def test_the_linear_start_uses_a_lower_bound(small):
+@pytest.mark.parametrize("cls", [C2BNet, PCANet])
+def test_the_linear_start_uses_a_lower_bound(small, cls):
     data = small("heat-mesh64")
     data = dataclasses.replace(
         data, target=np.maximum(data.latent[:, :3], 0), target_grid=Grid(Axis.cells("x", 3))
     )
-    model = C2BNet(steps=20).fit(data)
+    model = cls(steps=20).fit(data)
     assert model.choice == "linear start"
     np.testing.assert_allclose(model.predict(data.test.observation), data.test.target, atol=1e-6)
 

@@ -12,7 +12,7 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import require_memory
 from pdebench_c2b.models.base import State
 from pdebench_c2b.models.networks.neural import Neural
-from pdebench_c2b.models.networks.perceptron import Perceptron
+from pdebench_c2b.models.networks.perceptron import Activation, Perceptron
 from pdebench_c2b.models.networks.recipes import BATCH, Recipe, Task, budget, fit_tuned
 from pdebench_c2b.models.numerics.features import CLOSED_FORM_ROWS, Features
 from pdebench_c2b.models.numerics.leave_one_out import sample_sizes
@@ -21,8 +21,6 @@ from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 Size = Annotated[int, Meta(ge=1, le=4096)]
 Steps = Annotated[int, Meta(ge=1, le=10**8)]
-
-_USUAL_BASIS_SIZE = 64
 
 
 @dataclass(eq=False)
@@ -36,8 +34,12 @@ class BasisNetwork(Neural):
     steps: Steps | None = None
 
     @property
+    def _activation(self) -> Activation:
+        return getattr(self, "activation", "relu")
+
+    @property
     def _basis_size(self) -> int:
-        return self.d_low or self.layout.provenance.d_low or _USUAL_BASIS_SIZE
+        return self.d_low or self.layout.provenance.basis_size
 
     @property
     def _hidden(self) -> list[int]:
@@ -78,7 +80,17 @@ class BasisNetwork(Neural):
         features = Features.of(inputs, basis.scores, sizes)
         steps = budget("tuned", len(inputs), self.steps)
         task = Task(
-            inputs, features, targets, basis, sizes, hidden, last_bias, steps, seed, self._training_device
+            inputs,
+            features,
+            targets,
+            basis,
+            sizes,
+            hidden,
+            self._activation,
+            last_bias,
+            steps,
+            seed,
+            self._training_device,
         )
         network, self.choice = fit_tuned(task)
         return network

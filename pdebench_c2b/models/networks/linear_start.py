@@ -13,12 +13,14 @@ import numpy as np
 import scipy.linalg
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.networks.perceptron import Perceptron
+from pdebench_c2b.models.networks.perceptron import Activation, Perceptron
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 _MARGIN = 100.0
 """In deviations of an anchor: how far a ReLU that should stay linear is held from its kink."""
+_SHARPNESS = 2.0**20
+"""At this scale a GELU is a ReLU."""
 _SENSORS_PER_ANCHOR = 96
 _FEWEST_ROWS = 4
 
@@ -78,15 +80,20 @@ class LinearStart:
                     start.weight[sensors, anchor] = fit.coefficients[:, 0] * gains
                     start.bias[anchor] = fit.intercept[0] - _MARGIN
 
-    def network(self, hidden: Sequence[int]) -> Perceptron:
+    def network(self, hidden: Sequence[int], activation: Activation) -> Perceptron:
         """The same map, as a network of inputs to scores with these hidden widths."""
-        count, floors = len(self.bias), self.anchors.floors
+        count, floors, to_scores = len(self.bias), self.anchors.floors, self.anchors.to_scores
         layers = []
         weight, bias = self.weight, self.bias + _MARGIN
         for depth, width in enumerate(hidden, start=1):
             lanes = np.eye(count, width)
-            layers.append(
-                (weight @ lanes, (bias - _MARGIN - floors if depth == len(hidden) else bias) @ lanes)
-            )
+            if depth == len(hidden):
+                sharpness = 1 if activation == "relu" else _SHARPNESS
+                weight, bias, to_scores = (
+                    sharpness * weight,
+                    sharpness * (bias - _MARGIN - floors),
+                    to_scores / sharpness,
+                )
+            layers.append((weight @ lanes, bias @ lanes))
             weight, bias = lanes.T, np.zeros(count)
-        return Perceptron([*layers, (weight @ self.anchors.to_scores, floors @ self.anchors.to_scores)])
+        return Perceptron([*layers, (weight @ to_scores, floors @ self.anchors.to_scores)], activation)

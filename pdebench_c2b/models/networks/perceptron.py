@@ -2,33 +2,43 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 from torch import nn
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
 from pdebench_c2b.models.networks.neural import array
 
+Activation = Literal["relu", "gelu"]
+
 
 @dataclass(frozen=True)
 class Perceptron:
-    """Each layer is `values @ weight + bias`, and all but the last end in a ReLU. It computes in float64."""
+    """Each layer is `values @ weight + bias`, and all but the last are activated. It computes in float64."""
 
     layers: Sequence[tuple[Array, Array]]
+    activation: Activation
 
     @classmethod
-    def of(cls, network: nn.Module) -> Self:
+    def of(cls, network: nn.Module, activation: Activation) -> Self:
         dense = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
         biases = [torch.zeros(each.out_features) if each.bias is None else each.bias for each in dense]
-        return cls([(array(layer.weight).T, array(bias)) for layer, bias in zip(dense, biases, strict=True)])
+        return cls(
+            [(array(layer.weight).T, array(bias)) for layer, bias in zip(dense, biases, strict=True)],
+            activation,
+        )
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls([(state[f"{depth}.weight"], state[f"{depth}.bias"]) for depth in range(len(state) // 2)])
+    def from_state(cls, state: State, activation: Activation) -> Self:
+        return cls(
+            [(state[f"{depth}.weight"], state[f"{depth}.bias"]) for depth in range(len(state) // 2)],
+            activation,
+        )
 
     @property
     def state(self) -> State:
@@ -44,23 +54,28 @@ class Perceptron:
 
     def __call__(self, values: Array) -> Array:
         for weight, bias in self.layers[:-1]:
-            values = np.maximum(values @ weight + bias, 0)
+            values = values @ weight + bias
+            values = np.maximum(values, 0) if self.activation == "relu" else values * ndtr(values)
         weight, bias = self.layers[-1]
         return values @ weight + bias
 
     def after(self, matrix: Array) -> Self:
         """This network applied to `values @ matrix`."""
         (weight, bias), *rest = self.layers
-        return type(self)([(matrix @ weight, bias), *rest])
+        return replace(self, layers=[(matrix @ weight, bias), *rest])
 
     def before(self, matrix: Array, offset: Array | float = 0.0) -> Self:
         """This network's output, times `matrix`, plus `offset`."""
         *rest, (weight, bias) = self.layers
-        return type(self)([*rest, (weight @ matrix, bias @ matrix + offset)])
+        return replace(self, layers=[*rest, (weight @ matrix, bias @ matrix + offset)])
 
 
-def relu_network(widths: Sequence[int], last_bias: bool = True) -> nn.Sequential:
-    """A freshly initialized torch network with a ReLU after every layer but the last."""
+def dense_network(widths: Sequence[int], activation: Activation, last_bias: bool = True) -> nn.Sequential:
+    """A freshly initialized torch network with an activation after every layer but the last."""
     *hidden, last = itertools.pairwise(widths)
-    layers = [layer for sizes in hidden for layer in (nn.Linear(*sizes), nn.ReLU(inplace=True))]
+    layers = [
+        layer
+        for sizes in hidden
+        for layer in (nn.Linear(*sizes), nn.ReLU(inplace=True) if activation == "relu" else nn.GELU())
+    ]
     return nn.Sequential(*layers, nn.Linear(*last, bias=last_bias))

@@ -11,7 +11,7 @@ import torch
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.networks.linear_start import Anchors, LinearStart
 from pdebench_c2b.models.networks.neural import seeded, tensor
-from pdebench_c2b.models.networks.perceptron import Perceptron, relu_network
+from pdebench_c2b.models.networks.perceptron import Activation, Perceptron, dense_network
 from pdebench_c2b.models.networks.trainer import Schedule, train
 from pdebench_c2b.models.numerics.features import CLOSED_FORM_ROWS, Features
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
@@ -56,7 +56,7 @@ def plain_schedule(samples: int, steps: int | None) -> Schedule:
 
 @dataclass(frozen=True)
 class Task:
-    """Learn `basis.scores` from centred `inputs`, with ReLU layers of the `hidden` widths."""
+    """Learn `basis.scores` from centred `inputs`, with layers of the `hidden` widths."""
 
     inputs: Array
     features: Features
@@ -65,6 +65,7 @@ class Task:
     sizes: Array
     """The norm of each target, in units of the scores."""
     hidden: Sequence[int]
+    activation: Activation
     last_bias: bool
     steps: int
     seed: int
@@ -85,7 +86,7 @@ def fit_tuned(task: Task) -> tuple[Perceptron, str]:
     def linear(rows: Array) -> Iterator[Perceptron]:
         rows = rows[:CLOSED_FORM_ROWS]
         first = LinearStart(anchors, *task.features.ridge_on(task.inputs[rows], anchors.values[rows]))
-        return (start.network(task.hidden) for start in first.refinements(task.inputs, rows))
+        return (start.network(task.hidden, task.activation) for start in first.refinements(task.inputs, rows))
 
     if not len(held) or not len(task.features.deviations):
         return next(linear(order)), "linear start"
@@ -128,11 +129,11 @@ def _descend(task: Task, rows: Array, regularization: _Regularization) -> Percep
         return torch.nn.functional.mse_loss(network(seen), scores[batch])
 
     with seeded(task.seed):
-        network = relu_network([inputs.shape[1], *task.hidden, scores.shape[1]], task.last_bias).to(
-            task.device
-        )
+        network = dense_network(
+            [inputs.shape[1], *task.hidden, scores.shape[1]], task.activation, task.last_bias
+        ).to(task.device)
         train(network, loss, len(rows), Schedule(task.steps, BATCH, rate=1e-2, decay=regularization.decay))
-    return Perceptron.of(network).after(scaling)
+    return Perceptron.of(network, task.activation).after(scaling)
 
 
 def fit_plain(
