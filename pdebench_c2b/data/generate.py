@@ -22,7 +22,7 @@ from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memor
 from pdebench_c2b.pool import Pool, WorkerError
 
 DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
-_BLOCK_SAMPLES = 128
+_FEWEST_IN_A_BLOCK, _MOST_IN_A_BLOCK, _ENOUGH_BLOCKS = 128, 2048, 256
 
 
 def generate(
@@ -107,13 +107,19 @@ def _check_resources(files: dict[Path, Layout], folder: Path) -> None:
     require_memory(8 * sample_bytes, "Generating one sample", "ask for a coarser mesh")
 
 
+def _block_samples(samples: int, sample_bytes: int) -> int:
+    """Larger for long generations, where a cluster's cost for each task would otherwise set the pace."""
+    wanted = min(max(samples // _ENOUGH_BLOCKS, _FEWEST_IN_A_BLOCK), _MOST_IN_A_BLOCK)
+    fitting = max(1, min(wanted, BLOCK_BYTES // sample_bytes))
+    return 2 ** int(math.log2(fitting))  # a power of two fills a solver's lanes
+
+
 def _write(
     recipe: Recipe, files: dict[Path, Layout], existing: list[Dataset], journal: Journal, pool: Pool
 ) -> None:
     layout = next(iter(files.values()))
     meshes = tuple(each.provenance.mesh for each in files.values())
-    fitting = max(1, BLOCK_BYTES // sum(each.sample_bytes for each in files.values()))
-    step = min(_BLOCK_SAMPLES, 2 ** int(math.log2(fitting)))  # a power of two fills a solver's lanes
+    step = _block_samples(len(layout), sum(each.sample_bytes for each in files.values()))
     counts = layout.n_train, layout.n_test
 
     def all_blocks() -> Iterator[Block]:
