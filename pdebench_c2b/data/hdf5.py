@@ -4,8 +4,10 @@ import contextlib
 import errno
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 
 from pdebench_c2b.errors import BenchError
 
@@ -54,3 +56,15 @@ def stored_array(file: h5py.File, name: str) -> h5py.Dataset:
             f"{name!r} in {file.filename} keeps its values in other files; store the array itself."
         )
     return node
+
+
+def write_attribute(file: h5py.File, key: str, value: Any) -> None:
+    """Text has a fixed length, as in netCDF. Other text lies in a heap, where a flipped bit makes HDF5 hang."""
+    if isinstance(value, str):
+        value = np.array(encoded := value.encode(), h5py.string_dtype(length=len(encoded) or 1))
+    file.attrs[key] = value
+
+
+def read_attribute(file: h5py.File, key: str) -> Any:
+    value = np.asarray(file.attrs[key]).item()
+    return value.decode() if isinstance(value, bytes) else value

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pdebench_c2b.data.hdf5 import open_hdf5, stored_array
+from pdebench_c2b.data.hdf5 import open_hdf5, read_attribute, stored_array
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 
@@ -53,7 +53,7 @@ class LazyArray:
 
     def _read(self, rows: Array) -> Array:
         with open_hdf5(self.path) as file:
-            if file.attrs["checksum"] != self.checksum:
+            if read_attribute(file, "checksum") != self.checksum:
                 raise BenchError(f"{self.path} changed while it was being read; load it again.")
             stored = stored_array(file, self.name)
             if len(rows) and rows[-1] - rows[0] + 1 == len(rows):

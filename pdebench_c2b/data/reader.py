@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from pdebench_c2b.data.dataset import Dataset, Layout, Provenance
-from pdebench_c2b.data.hdf5 import damaged, open_hdf5, stored_array
+from pdebench_c2b.data.hdf5 import damaged, open_hdf5, read_attribute, stored_array
 from pdebench_c2b.data.lazy import LazyArray
 from pdebench_c2b.data.schema import (
     ATTRIBUTES,
@@ -32,7 +32,7 @@ def load(path: PathLike, lazy: bool = False) -> Dataset:
     """Read a dataset and check its checksum. With `lazy`, samples stay on disk until they are indexed."""
     path = existing_file(path)
     with open_hdf5(path) as file:
-        layout, stated = _read_layout(file, path), str(file.attrs["checksum"])
+        layout, stated = _read_layout(file, path), read_attribute(file, "checksum")
         checksum = Checksum(layout)
         arrays: dict[str, Any] = {}
         if not lazy:
@@ -55,7 +55,7 @@ def read_layout(path: PathLike) -> tuple[Layout, str]:
     """A file's layout and the checksum that it states, without reading or checking its samples."""
     path = existing_file(path)
     with open_hdf5(path) as file:
-        return _read_layout(file, path), str(file.attrs["checksum"])
+        return _read_layout(file, path), read_attribute(file, "checksum")
 
 
 def blocks(count: int, sample_bytes: int) -> Iterator[slice]:
@@ -67,8 +67,8 @@ def blocks(count: int, sample_bytes: int) -> Iterator[slice]:
 def _read_layout(file: h5py.File, path: Path) -> Layout:
     if "format_version" not in file.attrs:
         raise BenchError(f"{path} is not a pdebench_c2b dataset; convert it with `c2b-bench import`.")
-    check_format_version(path, np.asarray(file.attrs["format_version"]).item(), FORMAT_VERSION)
-    stated = {key: np.asarray(file.attrs[key]).item() for key in ATTRIBUTES}
+    check_format_version(path, read_attribute(file, "format_version"), FORMAT_VERSION)
+    stated = {key: read_attribute(file, key) for key in ATTRIBUTES}
     stated |= {key: json.loads(stated[key]) for key in JSON_ATTRIBUTES}
     if stated["format_version"] < 1:
         raise damaged(path, "it has no valid format version")

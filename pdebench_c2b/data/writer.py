@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
+from pdebench_c2b.data.hdf5 import write_attribute
 from pdebench_c2b.data.schema import Checksum, attributes, check_layout, static_variables
 from pdebench_c2b.grid import Array
 
@@ -43,7 +44,7 @@ def dataset_writer(path: Path, layout: Layout) -> Iterator[Callable[[Mapping[str
         yield append
         if written != len(layout):
             raise RuntimeError(f"{written} samples were written to a file for {len(layout)}")
-        file.attrs["checksum"] = checksum.hexdigest()
+        write_attribute(file, "checksum", checksum.hexdigest())
 
 
 def _skeleton(layout: Layout) -> memoryview:
@@ -58,5 +59,6 @@ def _skeleton(layout: Layout) -> memoryview:
         for name, sample_axes in layout.sample_axes.items():
             file.create_variable(name, ("sample", *sample_axes), np.float64)
     with h5py.File(memory, "r+", libver=_LIBRARY_VERSIONS) as file:
-        file.attrs.update(attributes(layout))  # h5netcdf would store each number as an array
+        for key, value in attributes(layout).items():  # h5netcdf would store each number as an array
+            write_attribute(file, key, value)
     return memory.getbuffer()

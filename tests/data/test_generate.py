@@ -24,11 +24,12 @@ def test_plain_h5py_and_xarray_read_the_file(small_files):
     with h5py.File(path) as file:
         assert file["observation"].shape == (60, 11, 11, 4)
         assert list(file["split"]) == [0] * 48 + [1] * 12
-        assert (file.attrs["problem"], file.attrs["seed"], file.attrs["format_version"]) == ("rte", 0, 1)
+        assert (file.attrs["problem"], file.attrs["seed"], file.attrs["format_version"]) == (b"rte", 0, 1)
         assert json.loads(file.attrs["settings"])["resolution"] == 80
     with xarray.open_dataset(path, engine="h5netcdf") as opened:
         assert opened.observation.dims == ("sample", "sensor_x", "sensor_y", "angle")
         assert opened.target.dims == ("sample", "x", "y")
+        assert opened.attrs["problem"] == "rte"
         assert set(opened.dims) <= set(opened.coords)
         assert float(opened.weights.sum()) == pytest.approx(1)
         np.testing.assert_allclose(opened.angle, np.pi * np.array([1, 3, 5, 7]) / 4)
@@ -43,6 +44,10 @@ def test_the_netcdf_library_reads_the_file(small_files, small):
         [sys.executable, "-c", script, small_files / "elliptic-mesh10.h5"], text=True
     )
     assert output.split() == [str(small("elliptic-mesh10").target[3, 1, 2]), "w_1", "0"]
+
+
+def test_a_problem_with_many_latents_fits_the_file(empty):
+    assert len(generated("darcy", settings={"modes": 4095}, train=1, test=0).latent_names) == 4095
 
 
 def test_files_are_identical_for_any_worker_count(empty):

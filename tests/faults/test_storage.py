@@ -129,6 +129,14 @@ def test_a_cut_or_flipped_file_never_gives_other_numbers(tmp_path, kind, pattern
     assert refusals > 40
 
 
+def test_a_damaged_string_heap_is_never_read(tmp_path):
+    """HDF5 loops for ever on a wrong size there."""
+    content = (FIXTURES / "heat.h5").read_bytes()
+    (tmp_path / "heat.h5").write_bytes(content.replace(b"GCOL", b"LOST"))
+    assert b"GCOL" in content
+    assert c2b.load(tmp_path / "heat.h5").checksum == c2b.load(FIXTURES / "heat.h5").checksum
+
+
 def test_a_result_of_a_later_format_is_refused_as_such(tmp_path, bench):
     path = min(Path(shutil.copytree(FIXTURES, tmp_path / "copy")).glob("results/trials/*.json"))
     path.write_text('{"format_version": 2, "content": []}')
