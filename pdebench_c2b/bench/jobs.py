@@ -41,9 +41,8 @@ def run_job(job: Job) -> list[Result | Examples]:
     # Taken first, as a model may change its training arrays in place.
     mean_target = job.train.target.mean(axis=0)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            contextlib.redirect_stdout(sys.stderr)
-        )  # keeps a model's prints out of the tables
+        # Keeps what a model prints out of the tables.
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
             job.model.import_torch_if_used()
             stack.enter_context(one_thread())

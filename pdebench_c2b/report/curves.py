@@ -1,7 +1,6 @@
 """Error against sample size, training time and basis size."""
 
 import re
-import textwrap
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,20 +11,25 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
-from matplotlib.transforms import ScaledTranslation
-from rich.cells import cell_len
+from matplotlib.ticker import FuncFormatter, NullLocator
 
 from pdebench_c2b.bench.leaderboard import Line, Table
 from pdebench_c2b.bench.paper import ERROR_CLAIMS, ErrorClaim
 from pdebench_c2b.bench.statistics import FLOATING_POINT_FLOOR
 from pdebench_c2b.console import printable
 from pdebench_c2b.report import text
+from pdebench_c2b.report.axes import (
+    LOWEST_SHOWN,
+    finish,
+    legend_below,
+    log_ticks,
+    set_title,
+    short_number,
+    wrapped,
+)
 from pdebench_c2b.report.style import GUIDE_COLOUR, Palette, panels
 
-_LOWEST_SHOWN = FLOATING_POINT_FLOOR / 100
 _PAPER_SETUPS = {"rte": (10, "l1"), "elliptic": (10, "l2"), "heat": (64, "l2")}
-_PANEL_CHARACTERS = 57
 
 
 def plot_leaderboard(tables: Sequence[Table], path: Path) -> None:
@@ -46,9 +50,8 @@ def draw_table(
     """Log-log curves with intervals and Theorem 2's slope. `yardsticks` adds the mean predictor and the floor."""
     ax.set(xscale="log", yscale="log")
     if not any(cell.by_seed for line in lines for cell in line.cells.values()):
-        ax.update_datalim(
-            [(n, error) for n in table.sizes for error in (0.01, 1)]
-        )  # a log axis cannot be empty
+        # A log axis cannot be empty.
+        ax.update_datalim([(n, error) for n in table.sizes for error in (0.01, 1)])
     for line in lines:
         draw_line(ax, line, palette)
     if yardsticks:
@@ -74,9 +77,9 @@ def draw_costs(ax: Axes, table: Table, palette: Palette) -> None:
         if not line.is_reference:
             seconds = [cell.fit_seconds or np.nan for cell in line.cells.values()]
             _draw_errors(ax, seconds, line, palette[line], ", after pretraining" * bool(line.trial.transfer))
-    _log_ticks(ax.xaxis, most=6)
+    log_ticks(ax.xaxis, most=6)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: text.seconds(value)))
-    _finish(ax, table)
+    finish(ax, table)
 
 
 def _draw_errors(ax: Axes, x: Sequence[float], line: Line, style: dict[str, Any], remark: str) -> None:
@@ -84,18 +87,17 @@ def _draw_errors(ax: Axes, x: Sequence[float], line: Line, style: dict[str, Any]
     error, low, high = np.array(values, dtype=float).T  # a failed size leaves a gap
     if failed := [str(n) for n, cell in line.cells.items() if cell.failed]:
         remark += ", failed" + f" at n = {', '.join(failed)}" * (len(failed) < len(line.cells))
-    name = _wrapped(line.label, lines=2)
+    name = wrapped(line.label, lines=2)
     # A legend skips a label that starts with an underscore.
     label, gid = " " * name.startswith("_") + name + remark, line_id(line.label)
-    error, low, high = (np.maximum(each, _LOWEST_SHOWN) for each in (error, low, high))
-    ax.plot(
-        x, error, label=label, gid=gid, zorder=2 + 1 / (1 + len(ax.lines)), **style
-    )  # the first is on top
+    error, low, high = (np.maximum(each, LOWEST_SHOWN) for each in (error, low, high))
+    first_on_top = 2 + 1 / (1 + len(ax.lines))
+    ax.plot(x, error, label=label, gid=gid, zorder=first_on_top, **style)
     bars = np.stack([np.column_stack([x, low]), np.column_stack([x, high])], axis=1)
     # An interval that reaches zero runs off the plot; it must not stretch the axis.
     faint: dict[str, Any] = {"color": style["color"], "alpha": 0.55, "gid": gid, "zorder": 1.8}
     ax.add_collection(LineCollection(list(bars), linewidth=0.8, **faint), autolim=False)
-    ends = np.concatenate([bars[:, 1], bars[low > _LOWEST_SHOWN, 0]])
+    ends = np.concatenate([bars[:, 1], bars[low > LOWEST_SHOWN, 0]])
     ax.add_artist(Line2D(ends[:, 0], ends[:, 1], linestyle="", marker="_", markeredgewidth=0.8, **faint))
     ax.update_datalim(np.concatenate([bars[:, 1], bars[low > error / 3, 0]]))
 
@@ -151,11 +153,11 @@ def draw_projection_errors(ax: Axes, table: Table) -> None:
     ticks = [size for size in measured.basis_sizes if size.bit_count() <= 1]
     ax.set_xticks(ticks, map(str, ticks))
     ax.set_xlim(left=-0.15)
-    _log_ticks(ax.yaxis, most=9)
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+    log_ticks(ax.yaxis, most=9)
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
     ax.grid()
-    _set_title(ax, table, dataset_title(table))
-    _legend_below(ax)
+    set_title(ax, table, dataset_title(table))
+    legend_below(ax)
 
 
 def dataset_title(table: Table) -> str:
@@ -173,66 +175,6 @@ def label_axes(ax: Axes, table: Table, sizes: Sequence[int]) -> None:
         shown += [n] if position(n) - position(shown[-1]) > least_gap else []
     ax.set_xticks(shown, map(str, shown))
     ax.xaxis.set_minor_locator(NullLocator())
-    _finish(ax, table)
+    finish(ax, table)
     if (legend := ax.get_legend()) and any(line.slope is not None for line in table.lines):
         legend.set_title("log-log slopes in brackets", prop=FontProperties(size=7.5, style="italic"))
-
-
-def _set_title(ax: Axes, table: Table, title: str) -> None:
-    """The file is named where the title does not imply it."""
-    data = table.trial.data
-    file = "" if data.file == f"{data.problem}-mesh{data.mesh}.h5" else f"\n{_wrapped(data.file, lines=1)}"
-    ax.set_title(_wrapped(title, lines=3) + file)
-
-
-def _finish(ax: Axes, table: Table) -> None:
-    ax.set_ylabel(text.METRIC_NAMES[table.metric])
-    _set_title(ax, table, text.title(table))
-    if ax.get_yscale() == "log" and ax.dataLim.ymin <= _LOWEST_SHOWN:
-        label = f"{_percent(_LOWEST_SHOWN)} or less"
-        ax.axhline(_LOWEST_SHOWN, color="#e0e0e0", linewidth=7, zorder=1, label=label)
-    if ax.get_yscale() == "log":
-        _log_ticks(ax.yaxis, most=10)
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _percent(value)))
-    ax.grid()
-    _legend_below(ax)
-
-
-def _log_ticks(axis: Any, most: int) -> None:
-    """The finest round steps that give at most `most` ticks."""
-    axis.axes.autoscale_view()
-    low, high = axis.get_view_interval()
-    choices = [(1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3)]
-    steps = next((each for each in choices if len(each) * np.log10(high / low) <= most), (1,))
-    axis.set_major_locator(LogLocator(subs=steps, numticks=most + 2))
-    axis.set_minor_locator(NullLocator())
-
-
-def _legend_below(ax: Axes) -> None:
-    handles, labels = ax.get_legend_handles_labels()
-    if not handles:
-        return
-    columns = np.array_split([cell_len(label) for label in labels], 2)
-    fits_twice = sum(max(each, default=0) for each in columns) <= _PANEL_CHARACTERS
-    below = ax.transAxes + ScaledTranslation(0, -0.4, ax.figure.dpi_scale_trans)
-    legend = ax.legend(
-        loc="upper center", bbox_to_anchor=(0.44, 0), bbox_transform=below, ncols=1 + fits_twice
-    )
-    for handle, *parts in zip(handles, legend.get_lines(), legend.get_texts(), strict=True):
-        for part in parts:
-            part.set_gid(handle.get_gid())
-
-
-def _wrapped(name: str, lines: int) -> str:
-    name = printable(name)
-    wideness = max(1, cell_len(name) / max(1, len(name)))  # East Asian letters are twice as wide
-    rows = textwrap.wrap(name, int((_PANEL_CHARACTERS - 15) / wideness))
-    return "\n".join(rows[:lines]) + "…" * (len(rows) > lines)
-
-
-def _percent(fraction: float) -> str:
-    return f"{_short(100 * fraction)}%"
-
-
-def _short(value: float) -> str:
-    return f"{value:g}".replace("e-0", "e-")
