@@ -7,10 +7,12 @@ from pdebench_c2b.bench import reference
 from pdebench_c2b.bench.stored import stored_tables
 from pdebench_c2b.bench.study import read_studies
 from pdebench_c2b.bench.sweep import sweep
+from pdebench_c2b.report.curves import plot_leaderboard
 from pdebench_c2b.report.tables import formatted
 from pdebench_c2b.report.workflows import workplace
 
 HERE = Path(__file__).parent
+HEADLINE_MODELS = "auto", "fno", "c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean"
 
 
 def main(folder: Path) -> None:
@@ -22,6 +24,9 @@ def main(folder: Path) -> None:
     tables = stored_tables(folder / "none", reference=True)
     (HERE / "leaderboard.md").write_text(formatted(tables, "markdown"), encoding="utf-8")
     (HERE / "leaderboard.csv").write_text(formatted(tables, "csv"), encoding="utf-8")
+    shown = stored_tables(folder / "none", ["rte", "eit"], HEADLINE_MODELS, reference=True)
+    shown = [table for table in shown if (table.trial.data.problem == "rte") == (not table.trial.noise)]
+    plot_leaderboard(shown[::-1], HERE.parent / "docs" / "images" / "leaderboard.png")
 
 
 if __name__ == "__main__":
