@@ -1,7 +1,10 @@
 """The `c2b-bench` command. It parses, calls the library and prints, and imports the library only when it must."""
 
 import contextlib
+import os
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -82,6 +85,16 @@ def cli() -> None:
     """
 
 
+def _repeat_lost_interrupt(unraisable: Any) -> None:
+    """Python drops an interrupt that lands in a finalizer, of which h5py runs many."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        # Soon, rather than now, when it would land in this hook.
+        threading.Timer(0.002, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop is as clean as Ctrl-C
     cli(prog_name="c2b-bench")

@@ -30,8 +30,8 @@ def test_its_samples_are_those_that_are_generated_now(shipped, empty, problem):
 
 def test_a_users_model_is_ranked_among_it_on_the_same_subsets_and_noise(empty, bench):
     (empty / "mine.py").write_text("from pdebench_c2b.models.ridge import Ridge\nclass Mine(Ridge): ...")
-    bench("run --problem elliptic --model mine.py:Mine --noise 0.01 --sizes 108")
-    rows = bench.frame("leaderboard --reference").query("n == 108").set_index("model")
+    bench("run --problem elliptic --model mine.py:Mine --noise 0.01 --sizes 360")
+    rows = bench.frame("leaderboard --reference").query("n == 360").set_index("model")
     assert rows.error["Mine"] == pytest.approx(rows.error["ridge"], rel=1e-5)
     assert (rows["rank"]["Mine"], rows.tied["Mine"]) == (rows["rank"]["ridge"], True)
     assert {"c2bnet", "auto", "kernel"} < set(rows.index)
