@@ -1,10 +1,8 @@
 """The `c2b-bench` command. It parses, calls the library and prints, and imports the library only when it must."""
 
 import contextlib
-import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -87,9 +85,10 @@ def cli() -> None:
 
 def _repeat_lost_interrupt(unraisable: Any) -> None:
     """Python drops an interrupt that lands in a finalizer, of which h5py runs many."""
-    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+    if isinstance(unraisable.exc_value, KeyboardInterrupt) and sys.platform != "win32":
         # Soon, rather than now, when it would land in this hook.
-        threading.Timer(0.002, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
     else:
         sys.__unraisablehook__(unraisable)
 
