@@ -1,10 +1,10 @@
-"""One fit, and the scoring of the trials that rest on it. This is what a worker runs."""
+"""Fits, and the scoring of the trials that rest on them. This is what a worker runs."""
 
 import contextlib
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,29 +34,39 @@ class Job:
     """Samples on another mesh, for trials that transfer from it."""
 
 
-def run_job(job: Job) -> list[Result | Examples]:
-    """A model's failure is a result too, so that it stops no other trial."""
-    seed = job.trials[0].seed
+def run_jobs(jobs: Sequence[Job]) -> list[Result | Examples]:
+    """Several jobs are one model's, and train as a stack. A failure is a result too, and stops no other."""
     records: list[Result | Examples] = []
     # Taken first, as a model may change its training arrays in place.
-    mean_target = job.train.target.mean(axis=0)
+    mean_targets = [job.train.target.mean(axis=0) for job in jobs]
     with contextlib.ExitStack() as stack:
         # Keeps what a model prints out of the tables.
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
-            job.model.import_torch_if_used()
+            jobs[0].model.import_torch_if_used()
             stack.enter_context(one_thread())
-            seed_everything(seed)
-            model = job.model.build()
-            seconds = _timed(lambda: model.fit(job.train if job.pretrain is None else job.pretrain, seed))[1]
+            models, seconds = _fitted(jobs)
         except (Exception, SystemExit) as error:
-            return [Result(trial, failure=describe(error)) for trial in job.trials]
-        for trial in job.trials:
-            try:
-                records += list(_scored(job, trial, model, seconds, mean_target))
-            except (Exception, SystemExit) as error:
-                records.append(Result(trial, failure=describe(error)))
+            if len(jobs) > 1:  # one seed may have diverged, or the stack may not fit in memory
+                return [record for job in jobs for record in run_jobs([job])]
+            return [Result(trial, failure=describe(error)) for trial in jobs[0].trials]
+        for job, model, mean_target in zip(jobs, models, mean_targets, strict=True):
+            for trial in job.trials:
+                try:
+                    records += list(_scored(job, trial, model, seconds / len(jobs), mean_target))
+                except (Exception, SystemExit) as error:
+                    records.append(Result(trial, failure=describe(error)))
     return records
+
+
+def _fitted(jobs: Sequence[Job]) -> tuple[list[Any], float]:
+    trains = [job.train if job.pretrain is None else job.pretrain for job in jobs]
+    seeds = [job.trials[0].seed for job in jobs]
+    seed_everything(seeds[0])
+    model = jobs[0].model.build()
+    if len(jobs) > 1:
+        return _timed(lambda: model.fit_stacked(trains, seeds))
+    return [model], _timed(lambda: model.fit(trains[0], seeds[0]))[1]
 
 
 def seed_everything(seed: int) -> None:

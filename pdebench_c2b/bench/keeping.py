@@ -1,6 +1,8 @@
 """Train one model and keep it: `train`, `finetune` and `predict`."""
 
 import contextlib
+import copy
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,7 @@ from pdebench_c2b.files import (
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEED, noise_level, whole_number
 from pdebench_c2b.models.base import FineTunable, require_same_sensors
+from pdebench_c2b.models.networks.basis_network import BasisNetwork
 from pdebench_c2b.settings import choice, settings_of
 from pdebench_c2b.threads import one_thread
 
@@ -47,6 +50,7 @@ def train(
     spec = ModelSpec.of(model, choice("recipe", recipe, TrainingRecipe), choice("device", device, Device))
     require_built_in(spec.name)
     samples, training = _training(spec, dataset, n, seed, noise, label_noise)
+    spec.import_torch_if_used()
     unfitted = Checkpoint(spec.name, spec.build(), (training,))
     return _kept(unfitted, lambda: unfitted.model.fit(samples, training.seed), out, force)
 
@@ -60,15 +64,21 @@ def finetune(
     seed: int = 0,
     noise: float | None = None,
     label_noise: float = 0.0,
+    device: Device = "auto",
     force: bool = False,
 ) -> Checkpoint:
     """Adapt a trained model to a dataset with the same sensors and another mesh. The original is not changed."""
     parent = _loaded(checkpoint)
-    model = parent.model
-    if not isinstance(model, FineTunable):
+    model = copy.copy(parent.model)
+    if not isinstance(model, FineTunable) or not isinstance(model, BasisNetwork):
         raise BenchError(
             f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
         )
+    model.use_device(choice("device", device, Device))
+    if (
+        model.recipe == "plain"
+    ):  # only then is there a descent, and torch must load before its threads are set
+        importlib.import_module("torch")
     samples, training = _training(ModelSpec.of(parent.name), dataset, n, seed, noise, label_noise)
     planned = Checkpoint(parent.name, model, (*parent.history, training))
     return _kept(planned, lambda: model.finetune(samples, training.seed), out, force)

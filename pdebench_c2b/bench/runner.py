@@ -1,13 +1,14 @@
 """Compute the trials that the store lacks."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pdebench_c2b.bench.diagnostics import diagnose
-from pdebench_c2b.bench.jobs import Job, run_job
+from pdebench_c2b.bench.jobs import Job, run_jobs
 from pdebench_c2b.bench.protocol import scored_observations, training_set
 from pdebench_c2b.bench.records import Result, Transfer, Trial
 from pdebench_c2b.bench.sources import Source
@@ -21,6 +22,7 @@ from pdebench_c2b.pool import Pool, WorkerError
 from pdebench_c2b.settings import as_json
 
 _COPIES_IN_FLIGHT = 4
+_LARGEST_STACK, _STACK_BYTES = 64, 2**29
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,16 @@ class Curve:
                         for each in transfers
                     ]
 
+    def fit_bytes(self, n: int) -> int:
+        dataset = self.source.dataset
+        return (n + dataset.n_test) * dataset.sample_bytes
+
+    def stacks(self, fits: Sequence[list[Trial]]) -> Iterator[Sequence[list[Trial]]]:
+        """Fits of one size, in groups that train together: one by one, unless the model gains by more."""
+        most = min(len(fits), _LARGEST_STACK, _STACK_BYTES // self.fit_bytes(self.pretrain or fits[0][0].n))
+        size = most if most > 1 and self.model.gains_from_stacking(most) else 1
+        return (fits[start : start + size] for start in range(0, len(fits), size))
+
     def job(self, trials: list[Trial]) -> Job:
         trial, scored = trials[0], (self.scored or self.source).dataset
         draw = trial.seed, trial.noise, trial.label_noise
@@ -80,36 +92,38 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
     """The result of every trial of `curves`. A stored one is reused, unless it failed."""
     store = workplace.store
     results: dict[str, Result | None] = {}
-    missing: list[tuple[Curve, list[Trial]]] = []
+    missing: list[tuple[Curve, Sequence[list[Trial]]]] = []
     for curve in curves:
+        fits = []
         for trials in curve.fits():
             stored = {trial.name: store.result(trial) for trial in trials if trial.name not in results}
             results |= stored
             needed = {name for name, result in stored.items() if result is None or result.failure}
             if needed:
-                missing.append((curve, [trial for trial in trials if trial.name in needed]))
-    count = sum(len(trials) for _, trials in missing)
+                fits.append([trial for trial in trials if trial.name in needed])
+        for _, same_size in itertools.groupby(fits, key=lambda trials: trials[0].n):
+            missing += [(curve, stack) for stack in curve.stacks(list(same_size))]
+    count = sum(len(trials) for _, stack in missing for trials in stack)
     notify(f"{len(results)} trials: {len(results) - count} stored, {count} to run")
     if missing:
         require_writable(store.folder)
-        for curve, trials in missing:
-            dataset = curve.source.dataset
-            size = (trials[0].n + dataset.n_test) * dataset.sample_bytes
-            require_memory(
-                _COPIES_IN_FLIGHT * size, f"Training at n = {trials[0].n}", "ask for smaller sizes"
-            )
+        for curve, stack in missing:
+            n = stack[0][0].n
+            size = _COPIES_IN_FLIGHT * len(stack) * curve.fit_bytes(n)
+            require_memory(size, f"Training at n = {n}", "ask for smaller sizes")
     for source in {curve.source.data.key: curve.source for curve in curves}.values():
         if store.diagnostics(source.data) is None and source.dataset.n_test:
             store.save(diagnose(source))
-    jobs = (curve.job(trials) for curve, trials in missing)
+    tasks = ([curve.job(trials) for trials in stack] for curve, stack in missing)
     reported: set[tuple[str, str]] = set()
     with (
         progress("Training", count) as advance,
-        contextlib.closing(workplace.pool.map(run_job, jobs, len(missing))) as outcomes,
+        contextlib.closing(workplace.pool.map(run_jobs, tasks, len(missing))) as outcomes,
     ):
-        for job, outcome in outcomes:
+        for jobs, outcome in outcomes:
+            trials = [trial for job in jobs for trial in job.trials]
             if isinstance(outcome, WorkerError):
-                outcome = [Result(trial, failure=str(outcome)) for trial in job.trials]
+                outcome = [Result(trial, failure=str(outcome)) for trial in trials]
             for result in outcome:
                 store.save(result)
                 if not isinstance(result, Result):
@@ -119,5 +133,5 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
                 if result.failure and (trial.model, result.failure) not in reported:
                     reported.add((trial.model, result.failure))
                     notify(f"{trial.model} failed on {trial.data.problem} at n = {trial.n}: {result.failure}")
-            advance(len(job.trials))
+            advance(len(trials))
     return [result for result in results.values() if result is not None]

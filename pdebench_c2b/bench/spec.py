@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.models.base import Model
+from pdebench_c2b.models.base import Model, Regressor
 from pdebench_c2b.settings import (
     as_json,
     changed_settings,
@@ -58,6 +58,11 @@ class ModelSpec:
         """Before it is seeded and held to one thread, even if the model imports it only inside `fit`."""
         if self.uses_torch:
             importlib.import_module("torch")
+
+    def gains_from_stacking(self, fits: int) -> bool:
+        """A subclass with a `fit` of its own would be bypassed in a stack."""
+        is_stackable = hasattr(self.cls, "fit_stacked") and getattr(self.cls, "fit", None) is Regressor.fit
+        return is_stackable and self.build().gains_from_stacking(fits)
 
     def build(self) -> Any:
         model = self.cls(**self.settings)

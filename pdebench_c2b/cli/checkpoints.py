@@ -50,6 +50,7 @@ def train_command(model: str, **options: Any) -> None:
 @click.command("finetune")
 @click.argument("checkpoint")
 @_training
+@shared.device
 def finetune_command(checkpoint: str, **options: Any) -> None:
     """Adapt a checkpoint to a dataset on another mesh."""
     from pdebench_c2b.bench.keeping import finetune

@@ -18,7 +18,8 @@ from pdebench_c2b.models.blending.stacking import blend_shares, mean_error
 from pdebench_c2b.models.blending.symmetry import Symmetry, pack, unpack, with_images
 from pdebench_c2b.models.blending.symmetry_search import find_symmetries
 from pdebench_c2b.models.kernel import Kernel, fit_kernel, predict_kernel
-from pdebench_c2b.models.networks.neural import Neural, seeded
+from pdebench_c2b.models.networks.neural import Neural
+from pdebench_c2b.models.networks.tensors import seeded
 from pdebench_c2b.models.numerics.alignment import aligned_axes
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.linalg import blocks

@@ -1,19 +1,19 @@
 """C2BNet (Zhang, Liu, Liao and Lin, arXiv:2503.08642)."""
 
+import functools
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from torch import nn
 
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, flat_samples, part, prefixed
-from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardized_targets
-from pdebench_c2b.models.networks.neural import array, seeded
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs
+from pdebench_c2b.models.networks.descent import Fitting, completed
 from pdebench_c2b.models.networks.perceptron import Perceptron, dense_network
-from pdebench_c2b.models.networks.recipes import fit_plain
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
+from pdebench_c2b.models.numerics.scaling import standardized_targets
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 _OLD_DIRECTIONS_SUFFICE = 0.01
@@ -54,27 +54,24 @@ class C2BNet(BasisNetwork):
         child.state["is_finetuned"] = np.array(True)
         return child
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+    def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
         hidden = [*self._hidden, self._basis_size]
         if self.recipe == "tuned":
             # The best basis of d_low functions lies very nearly within twice as many principal components.
             basis = TargetBasis.of(targets, self._weights, 2 * self._basis_size)
             scaling = self._scaling(inputs, basis)
-            network = self._tuned(scaled_inputs(scaling, inputs), targets, basis, hidden, False, seed)
+            network = yield from self._tuned(
+                scaled_inputs(scaling, inputs), targets, basis, hidden, False, seed
+            )
             *layers, (functions, offset) = network.before(basis.functions, basis.mean).layers
         else:
             scaling = self._scaling(inputs)
             wanted, offset, scale = standardized_targets(targets)
-            with seeded(seed):
-                module = dense_network([inputs.shape[1], *hidden, targets.shape[1]], "relu", last_bias=False)
-                fit_plain(
-                    scaled_inputs(scaling, inputs),
-                    wanted,
-                    self._weights,
-                    module,
-                    self.steps,
-                    self._training_device,
-                )
+            widths = [inputs.shape[1], *hidden, targets.shape[1]]
+            build = functools.partial(dense_network, widths, "relu", last_bias=False)
+            module = yield from self._plain(
+                build, scaled_inputs(scaling, inputs), wanted, self._weights, seed
+            )
             *layers, (functions, _) = Perceptron.of(module, "relu").layers
             functions = scale * functions
         learned = {
@@ -104,7 +101,7 @@ class C2BNet(BasisNetwork):
 
     def _descend_basis(self, coefficients: Array, targets: Array, seed: int) -> State:
         wanted, offset, scale = standardized_targets(targets)
-        with seeded(seed):
-            layer = nn.Linear(coefficients.shape[1], targets.shape[1], bias=False)
-            fit_plain(coefficients, wanted, self._weights, layer, self.steps, self._training_device)
-        return {"basis": np.ascontiguousarray(scale * array(layer.weight).T), "offset": offset}
+        build = functools.partial(dense_network, [coefficients.shape[1], targets.shape[1]], "relu", False)
+        fitting = self._plain(build, coefficients, wanted, self._weights, seed)
+        [(functions, _)] = Perceptron.of(completed([fitting], self._training_device())[0], "relu").layers
+        return {"basis": np.ascontiguousarray(scale * functions), "offset": offset}

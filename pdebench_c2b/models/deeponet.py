@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -13,11 +13,13 @@ from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardized_targets
-from pdebench_c2b.models.networks.neural import array, seeded, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs
+from pdebench_c2b.models.networks.budget import budget
+from pdebench_c2b.models.networks.descent import Fitting
 from pdebench_c2b.models.networks.perceptron import Activation, Perceptron, dense_network
-from pdebench_c2b.models.networks.recipes import budget, fit_plain
+from pdebench_c2b.models.networks.tensors import array, seeded, tensor, weights_of, with_weights
 from pdebench_c2b.models.networks.trunk import Trunk, fitted_trunk
+from pdebench_c2b.models.numerics.scaling import standardized_targets
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 
@@ -47,13 +49,12 @@ class DeepONet(BasisNetwork):
         child.state |= {"functions": child._query(self.state), "is_finetuned": np.array(True)}
         return child
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+    def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
         points = self.layout.target_grid.points
         spans = np.ptp(points, axis=0)
         state = {"middle": points.min(axis=0) + spans / 2, "radius": np.where(spans > 0, spans / 2, 1)}
-        with seeded(seed):
-            fit = self._fit_in_two_steps if self.recipe == "tuned" else self._fit_jointly
-            scaling, branch, trunk = fit(inputs, targets, functools.partial(_unit, state), seed)
+        fit = self._fit_in_two_steps if self.recipe == "tuned" else self._fit_jointly
+        scaling, branch, trunk = yield from fit(inputs, targets, functools.partial(_unit, state), seed)
         state |= scaling | prefixed("branch", branch.state) | prefixed("trunk", weights_of(trunk))
         return state | {"functions": self._query(state), "is_finetuned": np.array(False)}
 
@@ -78,43 +79,41 @@ class DeepONet(BasisNetwork):
 
     def _fit_in_two_steps(
         self, inputs: Array, targets: Array, unit: Callable[[Array], Array], seed: int
-    ) -> tuple[State, Perceptron, Trunk]:
+    ) -> Fitting[tuple[State, Perceptron, Trunk]]:
         """The trunk learns the targets' principal components, and the branch their coefficients."""
         basis = TargetBasis.of(targets, self._weights, self._basis_size)
         scaling = self._scaling(inputs, basis)
-        branch = self._tuned(scaled_inputs(scaling, inputs), targets, basis, self._hidden, True, seed)
+        branch = yield from self._tuned(
+            scaled_inputs(scaling, inputs), targets, basis, self._hidden, True, seed
+        )
         functions, importance = (
             np.vstack([basis.mean, basis.functions]),
             np.append(1, basis.scores.std(axis=0)),
         )
         steps = max(1, budget("tuned", 1, self.steps) // 2)
-        trunk = fitted_trunk(
-            self.layout.target_grid, functions, importance, unit, steps, self._training_device
-        )
+        with seeded(seed):
+            trunk = fitted_trunk(
+                self.layout.target_grid, functions, importance, unit, steps, self._training_device()
+            )
         return scaling, branch, trunk
 
     def _fit_jointly(
         self, inputs: Array, targets: Array, unit: Callable[[Array], Array], seed: int
-    ) -> tuple[State, Perceptron, Trunk]:
-        scaling, device = self._scaling(inputs), self._training_device
+    ) -> Fitting[tuple[State, Perceptron, Trunk]]:
+        scaling, points = self._scaling(inputs), unit(self.layout.target_grid.points)
         # A mean field exists only on the mesh, so the trunk must learn it: only a constant is taken out.
         wanted, level, scale = standardized_targets(targets.reshape(-1, 1))
-        branch = dense_network([inputs.shape[1], *self._hidden, self._basis_size], self.activation)
-        points = unit(self.layout.target_grid.points)
-        trunk = Trunk(points.shape[1], self._basis_size + 1)
-        product = _Product(branch, trunk, tensor(points, device))
-        fit_plain(
-            scaled_inputs(scaling, inputs),
-            wanted.reshape(targets.shape),
-            self._weights,
-            product,
-            self.steps,
-            device,
-        )
-        last = trunk.cpu().double().out.requires_grad_(False)
+
+        def build() -> _Product:
+            branch = dense_network([inputs.shape[1], *self._hidden, self._basis_size], self.activation)
+            return _Product(branch, Trunk(points.shape[1], self._basis_size + 1), tensor(points))
+
+        scaled, wanted = scaled_inputs(scaling, inputs), wanted.reshape(targets.shape)
+        product = cast(_Product, (yield from self._plain(build, scaled, wanted, self._weights, seed)))
+        last = product.trunk.double().out.requires_grad_(False)
         last.weight.mul_(scale)
         last.bias.mul_(scale)[0] += level.item()
-        return scaling, Perceptron.of(branch, self.activation), trunk
+        return scaling, Perceptron.of(product.branch, self.activation), product.trunk
 
 
 def _unit(state: State, points: Array) -> Array:
@@ -125,7 +124,7 @@ def _unit(state: State, points: Array) -> Array:
 class _Product(nn.Module):
     def __init__(self, branch: nn.Module, trunk: Trunk, points: Tensor) -> None:
         super().__init__()
-        self.branch, self.trunk, self.points = branch, trunk, points
+        self.branch, self.trunk, self.points = branch, trunk, nn.Buffer(points, persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         functions = self.trunk(self.points).T

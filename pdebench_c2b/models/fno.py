@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.networks.basis_network import Size
+from pdebench_c2b.models.networks.budget import Size
 from pdebench_c2b.models.networks.modules import ModuleModel
 from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, sensor_places
 from pdebench_c2b.models.numerics.features import Features

@@ -1,5 +1,6 @@
 """PCANet (Bhattacharya, Hosseini, Kovachki and Stuart, arXiv:2005.03180)."""
 
+import functools
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,10 +9,10 @@ import numpy as np
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, flat_samples, part, prefixed
-from pdebench_c2b.models.networks.basis_network import BasisNetwork, Size, scaled_inputs
-from pdebench_c2b.models.networks.neural import seeded
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs
+from pdebench_c2b.models.networks.budget import Size
+from pdebench_c2b.models.networks.descent import Fitting
 from pdebench_c2b.models.networks.perceptron import Activation, Perceptron, dense_network
-from pdebench_c2b.models.networks.recipes import fit_plain
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.linalg import principal_components
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
@@ -37,7 +38,7 @@ class PCANet(BasisNetwork):
         child.state |= {"basis": fit.coefficients, "offset": fit.intercept, "is_finetuned": np.array(True)}
         return child
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+    def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
         basis = TargetBasis.of(targets, self._weights, self._basis_size)
         scaling = self._scaling(inputs, basis)
         scaled = scaled_inputs(scaling, inputs)
@@ -47,13 +48,12 @@ class PCANet(BasisNetwork):
         )
         components, outputs = scaled @ encoder, basis.scores.shape[1]
         if self.recipe == "tuned":
-            network = self._tuned(components, targets, basis, self._hidden, True, seed)
+            network = yield from self._tuned(components, targets, basis, self._hidden, True, seed)
         else:
-            with seeded(seed):
-                module = dense_network([encoder.shape[1], *self._hidden, outputs], self.activation)
-                fit_plain(
-                    components, basis.scores, np.ones(outputs), module, self.steps, self._training_device
-                )
+            build = functools.partial(
+                dense_network, [encoder.shape[1], *self._hidden, outputs], self.activation
+            )
+            module = yield from self._plain(build, components, basis.scores, np.ones(outputs), seed)
             network = Perceptron.of(module, self.activation)
         decoder = {"basis": basis.functions, "offset": basis.mean, "is_finetuned": np.array(False)}
         return scaling | {"encoder": encoder} | prefixed("network", network.state) | decoder

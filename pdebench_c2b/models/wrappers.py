@@ -24,7 +24,7 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
     from torch import nn
 
     from pdebench_c2b.models.networks.modules import ModuleModel
-    from pdebench_c2b.models.networks.neural import seeded
+    from pdebench_c2b.models.networks.tensors import seeded
 
     if isinstance(module, nn.Module):
         module = copy.deepcopy(module)  # later changes to the original must not reach stored trials

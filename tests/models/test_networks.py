@@ -12,7 +12,8 @@ from pdebench_c2b import Axis, Grid
 from pdebench_c2b.bench.metrics import relative_errors
 from pdebench_c2b.models.c2bnet import C2BNet
 from pdebench_c2b.models.deeponet import DeepONet
-from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.networks.budget import Schedule
+from pdebench_c2b.models.networks.trainer import train
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
 from pdebench_c2b.models.pcanet import PCANet
 from pdebench_c2b.models.ridge import Ridge

@@ -12,8 +12,9 @@ from torch.nn.functional import gelu
 from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.models.base import State, part, prefixed
 from pdebench_c2b.models.blending.evidence import Evidence, cell_weights, is_l1, spread, target_sizes
-from pdebench_c2b.models.networks.neural import array, tensor, weights_of, with_weights
-from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.networks.budget import Schedule
+from pdebench_c2b.models.networks.tensors import array, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.trainer import train
 from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
 from pdebench_c2b.models.numerics.linalg import blocks, principal_components
 
@@ -26,7 +27,7 @@ def steps_for(samples: int, cells: int) -> float:
     return min(samples * cells / 4, 500 * samples**0.25)
 
 
-def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], torch.device]) -> State:
+def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], str]) -> State:
     device, layout = device_for(6 * _BATCH * (_DEPTH + 2) * _WIDTH**2), evidence.layout
     fields, mean = _fields(evidence), targets.mean(axis=0)
     residuals = targets - _baseline(evidence, mean)

@@ -12,8 +12,9 @@ from pdebench_c2b.models.base import State, part, prefixed
 from pdebench_c2b.models.blending.coarse import moved
 from pdebench_c2b.models.blending.evidence import Evidence, cell_weights, is_l1, norms, spread, target_sizes
 from pdebench_c2b.models.blending.unet import UNet
-from pdebench_c2b.models.networks.neural import array, tensor, weights_of, with_weights
-from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.networks.budget import Schedule
+from pdebench_c2b.models.networks.tensors import array, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.trainer import train
 from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
 from pdebench_c2b.models.numerics.linalg import blocks
 from pdebench_c2b.models.numerics.scaling import compressed
@@ -32,7 +33,7 @@ def steps_for(samples: int, cells: int) -> float:
     return min(samples * cells / 64, 6.4 * samples**0.5 * min(cells, 1024) ** 0.25)
 
 
-def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], torch.device]) -> State:
+def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], str]) -> State:
     layout, residuals = evidence.layout, targets - evidence.first
     batch = int(np.clip(_BATCH_CELLS // targets.shape[1], *_BATCHES))
     device = device_for(_FLOPS_PER_CELL * batch * targets.shape[1])

@@ -1,26 +1,30 @@
 """The base of C2BNet, PCANet and DeepONet: a network's coefficients times basis functions."""
 
-from collections.abc import Sequence
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
-import torch
 from msgspec import Meta
 
+from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import require_memory
-from pdebench_c2b.models.base import State
+from pdebench_c2b.models.base import State, flat_samples
+from pdebench_c2b.models.networks.budget import BATCH, Recipe, Size, Steps, budget, plain_schedule
+from pdebench_c2b.models.networks.descent import Descent, Fitting, completed
 from pdebench_c2b.models.networks.neural import Neural
 from pdebench_c2b.models.networks.perceptron import Activation, Perceptron
-from pdebench_c2b.models.networks.recipes import BATCH, Recipe, Task, budget, fit_tuned
+from pdebench_c2b.models.networks.tuning import Task, fit_tuned
 from pdebench_c2b.models.numerics.features import CLOSED_FORM_ROWS, Features
 from pdebench_c2b.models.numerics.leave_one_out import sample_sizes
 from pdebench_c2b.models.numerics.scaling import sensor_deviations
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
-Size = Annotated[int, Meta(ge=1, le=4096)]
-Steps = Annotated[int, Meta(ge=1, le=10**8)]
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(eq=False)
@@ -32,6 +36,28 @@ class BasisNetwork(Neural):
     width: Size = 100
     depth: Annotated[int, Meta(ge=1, le=32)] = 3
     steps: Steps | None = None
+
+    def gains_from_stacking(self, fits: int) -> bool:
+        """Whether `fit_stacked` beats that many single fits. On a CPU they are better spread over the cores."""
+        return self._training_device(fits) != "cpu"
+
+    def fit_stacked(self, trains: Sequence[Dataset], seeds: Sequence[int]) -> list[Self]:
+        """A fitted copy for each training set and seed, as `fit` would give but for rounding."""
+        models = [copy.copy(self) for _ in trains]
+        fittings = []
+        for model, train, seed in zip(models, trains, seeds, strict=True):
+            model.layout = train.layout
+            fittings.append(model._fitting(*flat_samples(train), seed))
+        for model, state in zip(models, completed(fittings, self._training_device(len(models))), strict=True):
+            model.state = state
+        return models
+
+    @abstractmethod
+    def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
+        """Learn from flattened samples."""
+
+    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
+        return completed([self._fitting(inputs, targets, seed)], self._training_device())[0]
 
     @property
     def _activation(self) -> Activation:
@@ -45,10 +71,9 @@ class BasisNetwork(Neural):
     def _hidden(self) -> list[int]:
         return [self.width] * self.depth
 
-    @property
-    def _training_device(self) -> torch.device:
+    def _training_device(self, fits: int = 1) -> str:
         require_memory(100 * self.depth * self.width**2, "This network", "make it narrower or shallower")
-        return self._device(6 * BATCH * self.depth * self.width**2)
+        return self._device(6 * fits * BATCH * self.depth * self.width**2)
 
     def _scaling(self, inputs: Array, basis: TargetBasis | None = None) -> State:
         """Centre the sensors and standardize each, or for the tuned recipe scale all alike if that predicts better."""
@@ -73,35 +98,22 @@ class BasisNetwork(Neural):
         hidden: Sequence[int],
         last_bias: bool,
         seed: int,
-    ) -> Perceptron:
+    ) -> Fitting[Perceptron]:
         """A network from scaled `inputs` to the scores of `basis`."""
         scale = np.sqrt(basis.functions[0] ** 2 @ self._weights) or 1.0
         sizes = sample_sizes(targets, self._weights) / scale
         features = Features.of(inputs, basis.scores, sizes)
         steps = budget("tuned", len(inputs), self.steps)
-        task = Task(
-            inputs,
-            features,
-            targets,
-            basis,
-            sizes,
-            hidden,
-            self._activation,
-            last_bias,
-            steps,
-            seed,
-            self._training_device,
-        )
-        network, self.choice = fit_tuned(task)
+        task = Task(inputs, features, targets, basis, sizes, hidden, self._activation, last_bias, steps, seed)
+        network, self.choice = yield from fit_tuned(task)
         return network
+
+    def _plain(
+        self, build: Callable[[], "nn.Module"], inputs: Array, targets: Array, weights: Array, seed: int
+    ) -> Fitting["nn.Module"]:
+        """Ordinary Adam on the weighted squared error."""
+        return (yield Descent(build, inputs, targets, plain_schedule(len(inputs), self.steps), seed, weights))
 
 
 def scaled_inputs(state: State, inputs: Array) -> Array:
     return (inputs - state["centre"]) * state["gains"]
-
-
-def standardized_targets(targets: Array) -> tuple[Array, Array, float]:
-    """Targets less their mean field, over one deviation for all points, which keeps the loss as it is."""
-    mean = targets.mean(axis=0)
-    scale = float((targets - mean).std()) or 1.0
-    return (targets - mean) / scale, mean, scale

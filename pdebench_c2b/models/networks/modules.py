@@ -7,16 +7,25 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.networks.basis_network import Steps, standardized_targets
-from pdebench_c2b.models.networks.neural import Neural, array, seeded, tensor, weights_of, with_weights
-from pdebench_c2b.models.networks.recipes import BATCH, FITS_IN_A_BUDGET, Recipe, budget, plain_schedule
-from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.networks.budget import (
+    BATCH,
+    FITS_IN_A_BUDGET,
+    Recipe,
+    Schedule,
+    Steps,
+    budget,
+    plain_schedule,
+)
+from pdebench_c2b.models.networks.neural import Neural, has_gpu
+from pdebench_c2b.models.networks.tensors import array, seeded, tensor, weights_of, with_weights
+from pdebench_c2b.models.networks.trainer import train
 from pdebench_c2b.models.numerics.features import Features
-from pdebench_c2b.models.numerics.scaling import sensor_deviations
+from pdebench_c2b.models.numerics.scaling import sensor_deviations, standardized_targets
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
 
 
@@ -63,7 +72,7 @@ class ModuleModel(Neural):
         schedule = self._schedule(inputs, targets)
         with seeded(seed):
             module = self._module()
-            device = self._device(6 * schedule.batch * sum(each.numel() for each in module.parameters()))
+            device = self._device(self._step_flops(prepared[: schedule.batch]) if has_gpu() else 0)
             seen, wanted, weights = (tensor(each, device) for each in (prepared, standardized, self._weights))
 
             def loss(batch: Tensor | slice) -> Tensor:
@@ -71,6 +80,12 @@ class ModuleModel(Neural):
 
             train(module.to(device), loss, len(inputs), schedule)
         return state | prefixed("module", weights_of(module)) | {"offset": offset, "scale": np.array(scale)}
+
+    def _step_flops(self, batch: Array) -> float:
+        """Counted on a spare module, as a convolution does far more work than its weights suggest."""
+        with seeded(0), FlopCounterMode(display=False) as counter:
+            self._module()(tensor(batch))
+        return 3 * counter.get_total_flops()  # the backward pass costs twice the forward one
 
     @torch.no_grad()
     def _predict(self, inputs: Array) -> Array:

@@ -3,16 +3,16 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
-import torch
 from scipy.special import ndtr
-from torch import nn
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State
-from pdebench_c2b.models.networks.neural import array
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Activation = Literal["relu", "gelu"]
 
@@ -25,13 +25,15 @@ class Perceptron:
     activation: Activation
 
     @classmethod
-    def of(cls, network: nn.Module, activation: Activation) -> Self:
-        dense = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
-        biases = [torch.zeros(each.out_features) if each.bias is None else each.bias for each in dense]
-        return cls(
-            [(array(layer.weight).T, array(bias)) for layer, bias in zip(dense, biases, strict=True)],
-            activation,
-        )
+    def of(cls, network: "nn.Module", activation: Activation) -> Self:
+        """The same function as a `dense_network` on the CPU."""
+        arrays = {name: values.double().numpy() for name, values in network.state_dict().items()}
+        layers = [
+            (weight.T, arrays.get(name.replace("weight", "bias"), np.zeros(len(weight))))
+            for name, weight in arrays.items()
+            if name.endswith("weight")
+        ]
+        return cls(layers, activation)
 
     @classmethod
     def from_state(cls, state: State, activation: Activation) -> Self:
@@ -70,8 +72,10 @@ class Perceptron:
         return replace(self, layers=[*rest, (weight @ matrix, bias @ matrix + offset)])
 
 
-def dense_network(widths: Sequence[int], activation: Activation, last_bias: bool = True) -> nn.Sequential:
+def dense_network(widths: Sequence[int], activation: Activation, last_bias: bool = True) -> "nn.Module":
     """A freshly initialized torch network with an activation after every layer but the last."""
+    from torch import nn
+
     *hidden, last = itertools.pairwise(widths)
     layers = [
         layer

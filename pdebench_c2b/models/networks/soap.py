@@ -12,15 +12,19 @@ _LARGEST_SIDE = 512
 
 
 class Soap:
-    """Vectors, and sides too long to decompose, keep their own basis, where this is plain Adam."""
+    """Vectors, and sides too long to decompose, keep their own basis, where this is plain Adam.
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
+    In a stack, each parameter's first axis runs over networks that share nothing.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], is_stack: bool) -> None:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
-        sizes = [_as_matrix(parameter.detach()).numel() for parameter in trained]
+        sizes = [_as_matrix(parameter.detach(), is_stack).numel() for parameter in trained]
         # One flat buffer for each quantity, because on small networks every call costs more than its work.
-        buffers = _as_matrix(trained[0].detach()).new_zeros(3, sum(sizes))
+        buffers = _as_matrix(trained[0].detach(), is_stack).new_zeros(3, sum(sizes))
         self._work, self._momentum, self._variance = buffers
-        self._matrices = [_Matrix(*each) for each in zip(trained, buffers.split(sizes, dim=1), strict=True)]
+        shares = zip(trained, buffers.split(sizes, dim=1), strict=True)
+        self._matrices = [_Matrix(parameter, share, is_stack) for parameter, share in shares]
         self._steps = 0
 
     @torch.no_grad()
@@ -42,24 +46,27 @@ class Soap:
 class _Matrix:
     """One parameter. `work`, `momentum` and `variance` are in its rotated basis."""
 
-    def __init__(self, parameter: Tensor, buffers: Tensor) -> None:
-        self.parameter, self.values = parameter, _as_matrix(parameter.detach())
+    def __init__(self, parameter: Tensor, buffers: Tensor, is_stack: bool) -> None:
+        self.parameter, self.is_stack = parameter, is_stack
+        self.values = _as_matrix(parameter.detach(), is_stack)
         self.work, self.momentum, self.variance = (row.view(self.values.shape) for row in buffers)
-        self.is_weight = parameter.ndim > 1
+        self.is_weight = parameter.ndim > 1 + is_stack
         self.statistics = {
-            side: self.values.new_zeros(size, size)
-            for side, size in enumerate(self.values.shape)
+            side: self.values.new_zeros(*self.values.shape[:-2], size, size)
+            for side, size in enumerate(self.values.shape[-2:])
             if self.is_weight and 1 < size <= _LARGEST_SIDE
         }
         self.bases: dict[int, Tensor] = {}
 
     def read_gradient(self, is_refresh: bool, is_recorded: bool) -> None:
         stored, self.parameter.grad = self.parameter.grad, None
-        gradient = torch.zeros_like(self.work) if stored is None else _as_matrix(stored.contiguous())
+        stored = torch.zeros_like(self.parameter) if stored is None else stored
+        gradient = _as_matrix(stored.contiguous(), self.is_stack)
         if is_recorded:
             for side, statistic in self.statistics.items():
-                along = gradient.T if side else gradient
-                statistic.addmm_(along, along.T, beta=0.9, alpha=0.1)
+                along = gradient.mT if side else gradient
+                accumulate = statistic.baddbmm_ if self.is_stack else statistic.addmm_
+                accumulate(along, along.mT, beta=0.9, alpha=0.1)
         if is_refresh:
             self._refresh()
         self.work.copy_(self._rotated(gradient))
@@ -72,28 +79,29 @@ class _Matrix:
     def _refresh(self) -> None:
         momentum = self._restored(self.momentum)
         for side, statistic in self.statistics.items():
-            scaled = statistic / statistic.trace().clamp_min(1e-30)
-            scaled.diagonal().add_(1e-7)
+            trace = statistic.diagonal(0, -2, -1).sum(-1, dtype=torch.float64).to(statistic.dtype)
+            scaled = statistic / trace.clamp_min(1e-30)[..., None, None]
+            scaled.diagonal(0, -2, -1).add_(1e-7)
             if (old := self.bases.get(side)) is None:
-                self.bases[side] = torch.linalg.eigh(scaled.double())[1].flip(1).to(scaled.dtype)
+                self.bases[side] = torch.linalg.eigh(scaled.double())[1].flip(-1).to(scaled.dtype)
                 continue
             new = self.bases[side] = torch.linalg.qr(scaled @ old)[0]  # one step of subspace iteration
             # Variances of independent directions mix by the squared overlaps.
-            overlap = (new.T @ old).square_()
-            self.variance.copy_(self.variance @ overlap.T if side else overlap @ self.variance)
+            overlap = (new.mT @ old).square_()
+            self.variance.copy_(self.variance @ overlap.mT if side else overlap @ self.variance)
         self.momentum.copy_(self._rotated(momentum))
 
     def _rotated(self, matrix: Tensor) -> Tensor:
         for side, basis in self.bases.items():
-            matrix = matrix @ basis if side else basis.T @ matrix
+            matrix = matrix @ basis if side else basis.mT @ matrix
         return matrix
 
     def _restored(self, matrix: Tensor) -> Tensor:
         for side, basis in self.bases.items():
-            matrix = matrix @ basis.T if side else basis @ matrix
+            matrix = matrix @ basis.mT if side else basis @ matrix
         return matrix
 
 
-def _as_matrix(tensor: Tensor) -> Tensor:
+def _as_matrix(tensor: Tensor, is_stack: bool) -> Tensor:
     real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return real.view(len(real) if real.ndim else 1, -1)
+    return real.view(*(real.shape[: 1 + is_stack] or [1]), -1)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pdebench_c2b.grid import Array, Axis, Grid
-from pdebench_c2b.models.networks.neural import array, tensor
-from pdebench_c2b.models.networks.trainer import Schedule, train
+from pdebench_c2b.models.networks.budget import Schedule
+from pdebench_c2b.models.networks.tensors import array, tensor
+from pdebench_c2b.models.networks.trainer import train
 
 _FREQUENCIES, _FEATURES = 128, 256
 _BANDWIDTHS = (1, 2, 4, 8, 16, 32, 64)
@@ -42,7 +43,7 @@ def fitted_trunk(
     importance: Array,
     unit: Callable[[Array], Array],
     steps: int,
-    device: torch.device,
+    device: str,
 ) -> Trunk:
     """A float64 trunk of `unit(points)` that matches the rows of `functions`, weighted by their `importance`."""
     chosen = torch.randperm(grid.size)[:_FITTED_POINTS].numpy()

@@ -1,4 +1,4 @@
-"""Ways to scale observations, between which the classical models choose."""
+"""Ways to scale observations and targets."""
 
 from collections.abc import Iterator
 
@@ -58,3 +58,10 @@ def scaled(scaling: State, inputs: Array) -> Array:
     if len(modes := scaling["modes"]):
         values -= (values @ modes.T * scaling["damping"]) @ modes
     return values
+
+
+def standardized_targets(targets: Array) -> tuple[Array, Array, float]:
+    """Targets less their mean field, over one deviation for all points, which keeps the loss as it is."""
+    mean = targets.mean(axis=0)
+    scale = float((targets - mean).std()) or 1.0
+    return (targets - mean) / scale, mean, scale
