@@ -10,6 +10,8 @@ from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import whole_number
 from pdebench_c2b.solvers.checks import finite_array
 
+_SAME_DIGITS = 13
+
 
 @dataclass(frozen=True, eq=False)
 class Ordinates:
@@ -46,6 +48,25 @@ class Ordinates:
         z, weights = np.polynomial.legendre.leggauss(2 * whole_number("levels", levels, 1, 64))
         radii, weights = np.sqrt(1 - z[levels:] ** 2), weights[levels:]
         return cls(np.kron(radii, ring.x), np.kron(radii, ring.y), np.kron(weights, ring.weights))
+
+    def mirror_pairs(self) -> tuple[Array, Array]:
+        """Rows of (x, y, the weight of (x, y), the weight of (y, x)), and each direction's place in them.
+
+        The place is twice the row, plus 1 for a mirror image. An image that the set lacks has no weight.
+        """
+        pairs: list[list[float]] = []
+        unpaired: dict[tuple[float, float], int] = {}
+        places = []
+        for x, y, weight in zip(self.x.tolist(), self.y.tolist(), self.weights.tolist(), strict=True):
+            key = round(x, _SAME_DIGITS), round(y, _SAME_DIGITS)
+            if (row := unpaired.pop(key[::-1], None)) is None:
+                unpaired[key] = len(pairs)
+                places.append(2 * len(pairs))
+                pairs.append([x, y, weight, 0.0])
+            else:
+                places.append(2 * row + 1)
+                pairs[row][3] = weight
+        return np.array(pairs), np.array(places)
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -1,30 +1,69 @@
-"""One transport sweep: s·∇I + σI = σφ for every direction, by diamond differences."""
+"""One transport sweep: s·∇I + σI = σφ for every direction, by diamond differences.
+
+A direction and its mirror image in the diagonal share a division. Four such pairs cross the grid together:
+that is enough independent work to hide the latency, and all that travels along a column fits in registers.
+"""
+
+from typing import Any
+
+import numpy as np
 
 from pdebench_c2b.grid import Array
 from pdebench_c2b.solvers.batches import lane_zeros
-from pdebench_c2b.solvers.jit import kernel
+from pdebench_c2b.solvers.jit import inlined, kernel
 from pdebench_c2b.solvers.ordinates import Ordinates
 from pdebench_c2b.solvers.simd import lanes, zero
 
 LEFT, RIGHT, BOTTOM, TOP = range(4)
+_PAIRS = 4
 
 
 class Sweeper:
-    """Sweeps on n × n cells. Set `ordinates` and `sigma` first; calls update `outflow` and `faces`."""
+    """Sweeps on n × n cells. Call `aim` and set `sigma` first; calls update `outflow` and `faces`."""
 
     ordinates: Ordinates
 
-    def __init__(self, n: int, directions: int, watched: bool) -> None:
+    def __init__(self, n: int, watched: bool) -> None:
         self.sigma, self.outflow = lane_zeros(n, n), lane_zeros(4, n)
         self.faces = lane_zeros(4 if watched else 0, n + 1, n)
-        self._front = lane_zeros(n + 1, directions)
+        self._front = lane_zeros(2 * _PAIRS, n)
+
+    def aim(self, ordinates: Ordinates) -> None:
+        pairs, self._places = ordinates.mirror_pairs()
+        # Pairs without weight fill the last bundle.
+        pairs = np.vstack([pairs, np.tile([1.0, 1.0, 0.0, 0.0], (-len(pairs) % _PAIRS, 1))])
+        self.ordinates, self._bundles = ordinates, pairs.reshape(-1, _PAIRS, 4)
 
     def __call__(self, phi: Array, inflow: Array, mean: Array, watch: int | None = None) -> None:
         """Write ⟨I⟩ to `mean`, for scattering from the mean intensity `phi` and the given `inflow`."""
-        x, y, weights = self.ordinates.x, self.ordinates.y, self.ordinates.weights
         self.outflow.fill(0)
-        watched = -1 if watch is None else watch
-        _sweep(self.sigma, phi, inflow, x, y, weights, watched, self._front, mean, self.outflow, self.faces)
+        place = -1 if watch is None else int(self._places[watch])
+        _sweep(self.sigma, phi, inflow, self._bundles, place, self._front, mean, self.outflow, self.faces)
+
+
+@inlined
+def _pair(bundles: Array, bundle: int, k: int, n: int) -> Any:
+    """Its number, its cosines over half a cell's width, and half its weights."""
+    row = bundles[bundle, k]
+    return k, 2 * n * row[0], 2 * n * row[1], 0.5 * row[2], 0.5 * row[3]
+
+
+@inlined
+def _cross(pair: Any, along: Any, front: Any, j: int, sigma: Any, emitted: Any, mean: Any) -> Any:
+    """Carry a pair through cell j: `front` enters by the x face, and `along` by the y face."""
+    k, mu, eta, weight, mirror_weight = pair
+    across, mirror_across, gain = front[2 * k, j], front[2 * k + 1, j], 2.0 / (sigma + (mu + eta))
+    twice = (emitted + mu * across + eta * along[0]) * gain
+    mirror_twice = (emitted + eta * mirror_across + mu * along[1]) * gain
+    front[2 * k, j], front[2 * k + 1, j] = twice - across, mirror_twice - mirror_across
+    return (twice - along[0], mirror_twice - along[1]), mean + weight * twice + mirror_weight * mirror_twice
+
+
+@inlined
+def _upward(pair: Any, along: Any) -> Any:
+    """The pair's current through a y face, times n."""
+    _, mu, eta, weight, mirror_weight = pair
+    return weight * eta * along[0] + mirror_weight * mu * along[1]
 
 
 @kernel
@@ -32,9 +71,7 @@ def _sweep(
     scattering: Array,
     source: Array,
     incoming: Array,
-    x: Array,
-    y: Array,
-    weights: Array,
+    bundles: Array,
     watch: int,
     scratch: Array,
     result: Array,
@@ -42,35 +79,37 @@ def _sweep(
     watched: Array,
 ) -> None:
     sigma, phi, inflow, front = lanes(scattering), lanes(source), lanes(incoming), lanes(scratch)
-    mean, outflow, faces = lanes(result), lanes(outgoing), lanes(watched)
-    n, count = len(scattering), len(weights)
-    # front[j, d] enters cell j of the present column through its x face, and front[n, d] through its y face.
-    for quadrant in range(4):
+    mean, outflow, faces, n = lanes(result), lanes(outgoing), lanes(watched), len(scattering)
+    for turn in range(4 * len(bundles)):
+        bundle, quadrant = divmod(turn, 4)
         leftward, downward = int(0 < quadrant < 3), quadrant >> 1
+        a, b = _pair(bundles, bundle, 0, n), _pair(bundles, bundle, 1, n)
+        c, d = _pair(bundles, bundle, 2, n), _pair(bundles, bundle, 3, n)
+        place = watch - 2 * _PAIRS * bundle
+        is_watched = 0 <= place < 2 * _PAIRS
         for j in range(n):
-            for d in range(count):
-                front[j, d] = inflow[LEFT + leftward, j]
-            if watch >= 0:
-                faces[quadrant, n * leftward, j] = front[j, watch]
+            for direction in range(2 * _PAIRS):
+                front[direction, j] = inflow[LEFT + leftward, j]
+            if is_watched:
+                faces[quadrant, n * leftward, j] = front[place, j]
         for column in range(n):
             i = n - 1 - column if leftward else column
-            for d in range(count):
-                front[n, d] = inflow[BOTTOM + downward, i]
+            along_a = along_b = along_c = along_d = inflow[BOTTOM + downward, i], inflow[BOTTOM + downward, i]
             for row in range(n):
                 j = n - 1 - row if downward else row
-                half_depth = sigma[i, j] * (0.5 / n)
-                emitted, total = half_depth * phi[i, j], zero(mean)
-                for d in range(count):
-                    across, along, mu, eta = front[j, d], front[n, d], x[d], y[d]
-                    twice = (emitted + mu * across + eta * along) * (2.0 / (half_depth + (mu + eta)))
-                    front[j, d], front[n, d] = twice - across, twice - along
-                    total += weights[d] * twice
-                mean[i, j] = 0.5 * total + (mean[i, j] if quadrant else zero(mean))
-            for d in range(count):
-                outflow[TOP - downward, i] += weights[d] * y[d] * front[n, d]
-            if watch >= 0:
+                here, total = sigma[i, j], mean[i, j] if turn else zero(mean)
+                emitted = here * phi[i, j]
+                along_a, total = _cross(a, along_a, front, j, here, emitted, total)
+                along_b, total = _cross(b, along_b, front, j, here, emitted, total)
+                along_c, total = _cross(c, along_c, front, j, here, emitted, total)
+                along_d, mean[i, j] = _cross(d, along_d, front, j, here, emitted, total)
+            current = _upward(a, along_a) + _upward(b, along_b) + _upward(c, along_c) + _upward(d, along_d)
+            outflow[TOP - downward, i] += current * (1 / n)
+            if is_watched:
                 for j in range(n):
-                    faces[quadrant, i + 1 - leftward, j] = front[j, watch]
-        for j in range(n):
-            for d in range(count):
-                outflow[RIGHT - leftward, j] += weights[d] * x[d] * front[j, d]
+                    faces[quadrant, i + 1 - leftward, j] = front[place, j]
+        for k in range(_PAIRS):
+            x, y, weight, mirror_weight = bundles[bundle, k]
+            for j in range(n):
+                leaving = weight * x * front[2 * k, j] + mirror_weight * y * front[2 * k + 1, j]
+                outflow[RIGHT - leftward, j] += leaving

@@ -59,10 +59,10 @@ def solve_transport(
         where, watch = unit_square_points(points), whole_number("watch", watch, 0, len(ordinates) - 1)
     count = len(sigma) * len(inflow)
     vectors = (AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + 4 * watched) * (n + 3) ** 2
-    vectors, results = vectors + (n + 1) * len(ordinates), count * ((n + 4) * n + 4 * len(where))
-    with workspace(_allocate, n, len(ordinates), watched, vectors=vectors, results=results) as space:
+    results = count * ((n + 4) * n + 4 * len(where))
+    with workspace(_allocate, n, watched, vectors=vectors, results=results) as space:
         sweeper, system, solver, (lit, unscattered, swept) = space
-        sweeper.ordinates = ordinates
+        sweeper.aim(ordinates)
         mean, outflow, intensity = (np.empty((count, *shape)) for shape in ((n, n), (4, n), (4, len(where))))
         # I has kinks, and diamond differences ripple behind them, so a higher degree would gain nothing.
         stencil = lagrange_2d(np.linspace(0, 1, n + 1), (np.arange(n) + 0.5) / n, where, width=2)
@@ -82,8 +82,6 @@ def solve_transport(
     )
 
 
-def _allocate(
-    n: int, directions: int, watched: bool
-) -> tuple[Sweeper, AcceleratedTransport, ConjugateGradients, list[Array]]:
-    sweeper, fields = Sweeper(n, directions, watched), [lane_zeros(rows, n) for rows in (4, n, n)]
+def _allocate(n: int, watched: bool) -> tuple[Sweeper, AcceleratedTransport, ConjugateGradients, list[Array]]:
+    sweeper, fields = Sweeper(n, watched), [lane_zeros(rows, n) for rows in (4, n, n)]
     return sweeper, AcceleratedTransport(sweeper), ConjugateGradients((n, n)), fields

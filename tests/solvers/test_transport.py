@@ -41,16 +41,27 @@ def plain_sweep(sigma, phi, inflow, ordinates):
     return mean, outflow, faces
 
 
-def test_is_the_fixed_point_of_a_plain_sweep():
+@pytest.mark.parametrize(
+    "ordinates",
+    [
+        Ordinates([0.9, 0.3, 0.5], [0.2, 0.6, 0.7], [1, 2, 4]),
+        Ordinates([0.9, 0.2, 0.9, 0.5, 0.5, 0.2, 0.2], [0.2, 0.9, 0.2, 0.5, 0.5, 0.9, 0.9], range(1, 8)),
+        Ordinates.circle(44),
+        Ordinates.sphere(12, 3),
+    ],
+    ids=["no mirror images", "repeats with unequal weights", "two bundles", "sphere"],
+)
+def test_is_the_fixed_point_of_a_plain_sweep(ordinates):
     rng = np.random.default_rng(0)
     sigma, inflow = 30 ** rng.random((7, 7)), rng.random((4, 7))
-    ordinates = Ordinates([0.9, 0.3, 0.5], [0.2, 0.6, 0.7], [1, 2, 4])
     x_faces = (np.indices((8, 7)).reshape(2, -1).T + np.array([0, 0.5])) / 7
-    light = solve_transport(sigma, inflow, ordinates, watch=1, points=x_faces, tolerance=1e-13)
+    light = solve_transport(sigma, inflow, ordinates, tolerance=1e-13)
     mean, outflow, faces = plain_sweep(sigma, light.mean, inflow, ordinates)
     np.testing.assert_allclose(light.mean, mean, atol=1e-11)
     np.testing.assert_allclose(light.outflow, outflow, atol=1e-11)
-    np.testing.assert_allclose(light.intensity, faces[1].reshape(4, -1), atol=1e-11)
+    for watch, expected in enumerate(faces):
+        light = solve_transport(sigma, inflow, ordinates, watch=watch, points=x_faces, tolerance=1e-13)
+        np.testing.assert_allclose(light.intensity, expected.reshape(4, -1), atol=1e-11)
 
 
 @pytest.mark.parametrize("sigma", [0.1, 5, 300])
