@@ -27,7 +27,7 @@ from pdebench_c2b.files import (
 )
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEED, noise_level, whole_number
-from pdebench_c2b.models.base import FineTunable, require_same_sensors
+from pdebench_c2b.models.base import require_same_sensors
 from pdebench_c2b.models.networks.basis_network import BasisNetwork
 from pdebench_c2b.settings import choice, settings_of
 from pdebench_c2b.threads import one_thread
@@ -70,7 +70,7 @@ def finetune(
     """Adapt a trained model to a dataset with the same sensors and another mesh. The original is not changed."""
     parent = _loaded(checkpoint)
     model = copy.copy(parent.model)
-    if not isinstance(model, FineTunable) or not isinstance(model, BasisNetwork):
+    if not isinstance(model, BasisNetwork):
         raise BenchError(
             f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
         )

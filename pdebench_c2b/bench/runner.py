@@ -12,7 +12,7 @@ from pdebench_c2b.bench.jobs import Job, run_jobs
 from pdebench_c2b.bench.protocol import scored_observations, training_set
 from pdebench_c2b.bench.records import Result, Transfer, Trial
 from pdebench_c2b.bench.sources import Source
-from pdebench_c2b.bench.spec import Device, ModelSpec
+from pdebench_c2b.bench.spec import Device, ModelLike, ModelSpec, TrainingRecipe
 from pdebench_c2b.bench.store import Store
 from pdebench_c2b.bench.study import Study
 from pdebench_c2b.console import notify, progress
@@ -33,6 +33,12 @@ class Workplace:
     store: Store
     pool: Pool
     device: Device = "auto"
+
+    def model(self, model: ModelLike, recipe: TrainingRecipe) -> ModelSpec:
+        spec = ModelSpec.of(model, recipe, self.device)
+        if self.pool.scheduler is None:
+            spec.build()  # refuses a device that this machine lacks
+        return spec
 
 
 @dataclass(frozen=True)

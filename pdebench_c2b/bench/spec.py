@@ -50,9 +50,7 @@ class ModelSpec:
             changed = changed_settings(configure(plugin.cls, settings, plugin.name))
             as_json(changed)
             code = code_of(plugin)
-            spec = cls(plugin.name, plugin.cls, changed, code.digest, "torch" in code.imports, device)
-            spec.build()
-        return spec
+        return cls(plugin.name, plugin.cls, changed, code.digest, "torch" in code.imports, device)
 
     def import_torch_if_used(self) -> None:
         """Before it is seeded and held to one thread, even if the model imports it only inside `fit`."""
@@ -62,7 +60,8 @@ class ModelSpec:
     def gains_from_stacking(self, fits: int) -> bool:
         """A subclass with a `fit` of its own would be bypassed in a stack."""
         is_stackable = hasattr(self.cls, "fit_stacked") and getattr(self.cls, "fit", None) is Regressor.fit
-        return is_stackable and self.build().gains_from_stacking(fits)
+        # On a cluster, this machine may lack the GPU that the workers have.
+        return is_stackable and (self.device == "cuda" or self.build().gains_from_stacking(fits))
 
     def build(self) -> Any:
         model = self.cls(**self.settings)

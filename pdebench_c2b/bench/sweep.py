@@ -6,7 +6,6 @@ from pathlib import Path
 from pdebench_c2b.bench.records import Result
 from pdebench_c2b.bench.runner import Curve, Workplace, complete
 from pdebench_c2b.bench.sources import Source, Wanted, require_unseen, training_sizes
-from pdebench_c2b.bench.spec import ModelSpec
 from pdebench_c2b.bench.study import Study
 from pdebench_c2b.data.recipe import Recipe, problem_list
 from pdebench_c2b.errors import BenchError
@@ -25,9 +24,7 @@ def sweep(studies: Sequence[Study], workplace: Workplace) -> list[Result]:
         layouts = {path: layout for each in wanted for path, layout in each.files.items()}
         sizes = {path: training_sizes(path, layout, listed(study.sizes)) for path, layout in layouts.items()}
         names = listed(study.models) or DEFAULT_MODELS
-        plans.append(
-            (study, wanted, sizes, [ModelSpec.of(name, study.recipe, workplace.device) for name in names])
-        )
+        plans.append((study, wanted, sizes, [workplace.model(name, study.recipe) for name in names]))
     for _, wanted, _, _ in plans:
         for each in wanted:
             each.provide(workplace.pool)

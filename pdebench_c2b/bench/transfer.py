@@ -7,7 +7,6 @@ from typing import Any
 from pdebench_c2b.bench.records import Region, Result
 from pdebench_c2b.bench.runner import Curve, Workplace, complete
 from pdebench_c2b.bench.sources import Source, Wanted, require_unseen, training_sizes
-from pdebench_c2b.bench.spec import ModelSpec
 from pdebench_c2b.bench.study import Study
 from pdebench_c2b.data.recipe import Recipe, problem_list
 from pdebench_c2b.errors import BenchError
@@ -46,7 +45,7 @@ def transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
     compared, only_moved = (
         (listed(study.models), []) if listed(study.models) else (["c2bnet"], ["pcanet", "deeponet"])
     )
-    models = [ModelSpec.of(name, study.recipe, workplace.device) for name in compared + only_moved]
+    models = [workplace.model(name, study.recipe) for name in compared + only_moved]
 
     wanted.provide(workplace.pool)
     old, new = Source.open(old_path), Source.open(new_path, region)

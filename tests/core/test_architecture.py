@@ -51,6 +51,23 @@ def test_numba_and_torch_stay_in_their_layers(modules):
             assert not any(name.startswith("torch") for name in imports(tree.body)), path
 
 
+def test_a_kept_c2bnet_is_finetuned_and_applied_without_torch(stocked, bench):
+    bench("train --model c2bnet(steps=5) --problem elliptic --out coarse.safetensors")
+    script = """
+import sys
+from pdebench_c2b.cli import cli
+for line in (
+    "finetune coarse.safetensors --problem elliptic --mesh 20 --out fine.safetensors",
+    "predict fine.safetensors datasets/elliptic-mesh20.h5 --out fine.npy",
+    "run --problem elliptic --model c2bnet(steps=5) --sizes 8 --seeds 2 --workers 2",
+):
+    cli(line.split(), standalone_mode=False)
+assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_light_commands_import_neither_torch_nor_numba(stocked):
     script = """
 import sys

@@ -53,6 +53,10 @@ class BasisNetwork(Neural):
         return models
 
     @abstractmethod
+    def finetune(self, train: Dataset, seed: int = 0) -> Self:
+        """A copy for the mesh of `train`."""
+
+    @abstractmethod
     def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
         """Learn from flattened samples."""
 
