@@ -25,6 +25,7 @@ except ImportError:
     raise BenchError("fno needs the neuraloperator package: pip install '.[fno]' in the checkout.") from None
 
 _RECONSTRUCTED_COMPONENTS = 512
+_NEARLY_LINEAR = 0.03
 _MODES = {1: 32, 2: 12}
 """Along each axis, by the number of axes."""
 
@@ -33,8 +34,8 @@ _MODES = {1: 32, 2: 12}
 class FNO(ModuleModel):
     """The Fourier neural operator, on a lift of the observation to the target's mesh.
 
-    One channel is a ridge reconstruction of the target. Sensors that lie along the target's axes are also
-    interpolated onto the mesh, with a channel for each of their other indices.
+    Sensors that lie along the target's axes are interpolated onto the mesh, with a channel for each of their
+    other indices. Without such sensors, or if the problem is nearly linear, it reads a ridge reconstruction.
     """
 
     channels: Size = 32
@@ -70,6 +71,8 @@ class FNO(ModuleModel):
         basis = TargetBasis.of(targets, self._weights, _RECONSTRUCTED_COMPONENTS)
         features = Features.of(scaled, basis.scores, np.ones(len(inputs)))
         functions = basis.functions / ((targets - basis.mean).std() or 1)
+        if self._sensor_channels and features.error > _NEARLY_LINEAR:
+            functions = np.zeros_like(functions)  # beside the sensors, a rough guess only invites overfitting
         state = {"centre": centre, "gain": gain, "ridge": features.ridge, "functions": functions}
         # Held-out reconstructions carry the errors that the ridge will make on new samples.
         return state, self._lift(scaled, features.held_out @ functions)

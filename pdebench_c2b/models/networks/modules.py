@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
+from pdebench_c2b.models.kernel import fit_kernel
 from pdebench_c2b.models.networks.budget import (
     BATCH,
     FITS_IN_A_BUDGET,
@@ -50,12 +51,14 @@ class ModuleModel(Neural):
     def _schedule(self, inputs: Array, targets: Array) -> Schedule:
         if self.recipe == "plain":
             return replace(plain_schedule(len(inputs), self.steps), batch=self.batch)
-        # A second fit would cost too much, so the weight decay follows what ridge regression cannot explain.
+        # A second fit would cost too much, so the weight decay follows what cheap models cannot explain.
         rows = slice(BATCH)
         scores = TargetBasis.of(targets[rows], self._weights, BATCH).scores
-        unexplained = Features.of(inputs[rows], scores, np.ones(len(scores))).error
+        by_ridge = Features.of(inputs[rows], scores, np.ones(len(scores))).error
+        unseen = fit_kernel(inputs[rows], scores, np.ones(scores.shape[1]), BATCH)[1]
+        by_kernel = float(np.linalg.norm(unseen(np.arange(len(scores))) - scores, axis=1).mean())
         steps = self.steps or FITS_IN_A_BUDGET * budget("tuned", len(inputs), None)
-        return Schedule(steps, self.batch, rate=1e-2, decay=min(0.7, 2 * unexplained))
+        return Schedule(steps, self.batch, rate=1e-2, decay=min(0.7, 2 * by_ridge, 10 * by_kernel))
 
     def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
         """What `_inputs` needs, and the module's inputs for training."""

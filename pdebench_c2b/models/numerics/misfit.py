@@ -37,6 +37,5 @@ def fit_misfit(misfits: Array) -> State:
 
 def whitened(state: State, differences: Array) -> Array:
     """Differences between observations, in units of the misfit's deviation."""
-    return (differences - (differences @ state["modes"].T * state["damping"]) @ state["modes"]) / state[
-        "floor"
-    ]
+    damped = (differences @ state["modes"].T * state["damping"]) @ state["modes"]
+    return (differences - damped) / state["floor"]
