@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -45,7 +46,9 @@ def row(line: str, remark: str = "") -> list[str]:
 
 def commands() -> None:
     timed(lambda: c2b.run("ridge", "heat", sizes=15, seeds=1, workers=1, results_dir="one"))
-    (result,), many = Store(Path("one")).results(), Store(Path("many"))
+    one, many = Store(Path("one")), Store(Path("many"))
+    result = one.result(one.results()[0].trial)
+    assert result is not None
     for number in range(10_000):  # 40 tables of 10 models, 5 sizes and 5 seeds
         varied = {"seed": number % 5, "n": 10 + number // 5 % 5, "model": f"model{number // 25 % 10}"}
         errors = dict.fromkeys(result.errors, 0.1 + number * 7919 % 1000 / 1e4)
@@ -72,13 +75,23 @@ def commands() -> None:
 
 
 def workers() -> None:
+    """Two cores may share hardware, so the ceiling is measured too: two separate one-worker commands at once."""
     command("generate rte elliptic --test 64")
     rows = []
-    for line in "generate rte --train 20000", "run --problem elliptic --model c2bnet --seeds 8":
+    for line in (
+        "generate rte --train 20000",
+        "run --problem elliptic --model c2bnet",
+        "run --problem elliptic",
+    ):
         folder = "--data-dir" if line.startswith("generate") else "--results-dir"
-        one, two = (command(f"{line} --workers {count} {folder} with{count}")[0] for count in (1, 2))
-        rows.append([line, seconds(one), seconds(two), f"{one / two:.2f}×"])
-    show("Two workers against one", ["c2b-bench", "one", "two", "ratio"], rows)
+        one, two, *apart = (
+            f"{line} --workers {count} {folder} {tempfile.mkdtemp(dir='.')}" for count in "1211"
+        )
+        alone, together = command(one)[0], command(two)[0]
+        with ThreadPoolExecutor() as threads:
+            ceiling = 2 * alone / max(elapsed for elapsed, _ in threads.map(command, apart))
+        rows.append([line, seconds(alone), seconds(together), f"{alone / together:.2f}×", f"{ceiling:.2f}×"])
+    show("Two workers against one", ["c2b-bench", "one", "two", "ratio", "ceiling"], rows)
 
 
 def large() -> None:

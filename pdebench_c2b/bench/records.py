@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -12,6 +12,8 @@ from pdebench_c2b.grid import Axis, Grid
 from pdebench_c2b.version import __version__
 
 Region = tuple[tuple[float, float], ...]
+
+_NO_SAMPLE_ERRORS = Raw(b"{}")
 
 
 class Data(Struct, frozen=True, gc=False):
@@ -98,11 +100,15 @@ class Result(Struct, frozen=True, gc=False):
     """What the model chose by validation."""
     finished: float = field(default_factory=time.time)
     package_version: str = __version__
-    sample_errors: Raw = Raw(b"{}")
+    sample_errors: Raw = _NO_SAMPLE_ERRORS
     """Left unparsed until it is needed, as it is most of the file."""
 
     def errors_by_sample(self) -> dict[str, list[float]]:
         return msgspec.json.decode(self.sample_errors, type=dict[str, list[float]])
+
+    def summary(self) -> Self:
+        """Without the errors for each sample."""
+        return msgspec.structs.replace(self, sample_errors=_NO_SAMPLE_ERRORS)
 
 
 class Examples(Struct, frozen=True):

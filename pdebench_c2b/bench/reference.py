@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pdebench_c2b.bench.records import Data, Diagnostics, Result
 from pdebench_c2b.bench.store import Store
@@ -16,15 +16,19 @@ FILE_NAME = "reference.json.gz"
 _SOLVER_TOLERANCE = 1e-6
 
 
+class ShippedResult(Result, frozen=True):
+    """One of ours, which was timed on another machine."""
+
+
 class Reference(msgspec.Struct):
-    results: list[Result]
+    results: list[ShippedResult]
     diagnostics: list[Diagnostics]
 
 
 def packed(results: Sequence[Result], store: Store) -> bytes:
     """The content of the shipped file: results without their errors for each sample."""
     data = {result.trial.data.key: result.trial.data for result in results}
-    compact = [replace(result, sample_errors=msgspec.Raw(b"{}")) for result in results]
+    compact = [ShippedResult(**asdict(result.summary())) for result in results]
     compact.sort(
         key=lambda result: (result.trial.data.file, result.trial.curve_key, result.trial.n, result.trial.name)
     )
@@ -43,7 +47,7 @@ def load_reference() -> Reference:
 def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result]:
     """`own` with the reference results on the same data and noise; all of them, if `own` is empty."""
     if not own:
-        return reference.results
+        return list(reference.results)
     local = {result.trial.data.key: result.trial.data for result in own}.values()
     theirs = {result.trial.data.key: result.trial.data for result in reference.results}
     twins = {key: [ours for ours in local if is_same_data(ours, data)] for key, data in theirs.items()}

@@ -28,8 +28,9 @@ class Store:
     folder: Path
 
     def results(self) -> list[Result]:
+        """As summaries, which take a tenth of the memory."""
         paths = (self.folder / _FOLDERS[Result]).glob("[!.]*.json")
-        return [_read(path, Result) for path in sorted(paths, key=str)]
+        return [_read(path, Result).summary() for path in sorted(paths, key=str)]
 
     def result(self, trial: Trial) -> Result | None:
         return self._find(Result, trial.name)

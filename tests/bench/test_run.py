@@ -41,7 +41,8 @@ def test_the_leaderboard_matches_an_independent_computation(stocked, bench, smal
     assert row.error == row.mean_error == pytest.approx(np.mean(errors), rel=1e-12)
     assert row.ci_high - row.error == pytest.approx(4.302653 * np.std(errors, ddof=1) / np.sqrt(3))
     assert (row.seeds, row.data, row.parameters) == (3, data.checksum, 100)
-    for result in Store(stocked / "results").results():
+    store = Store(stocked / "results")
+    for result in (store.result(summary.trial) for summary in store.results()):
         assert {key: np.mean(values) for key, values in result.errors_by_sample().items()} == pytest.approx(
             result.errors, rel=1e-5
         )

@@ -158,12 +158,12 @@ def test_the_files_of_format_version_1_open_whole():
     store = Store(FIXTURES / "results")
     (result,) = store.results()
     assert (result.trial.model, result.trial.data.checksum, result.trial.n) == ("c2bnet", data.checksum, 8)
-    assert store.result(result.trial) == result
+    assert store.result(result.trial).summary() == result
     assert store.diagnostics(result.trial.data).d_low == 20
 
     prediction = c2b.load_checkpoint(FIXTURES / "c2bnet.safetensors").predict(data.test.observation)
     errors = np.abs(prediction - data.test.target).max(axis=1) / np.abs(data.test.target).max(axis=1)
-    np.testing.assert_allclose(result.errors_by_sample()["max"], errors, rtol=1e-5)
+    np.testing.assert_allclose(store.result(result.trial).errors_by_sample()["max"], errors, rtol=1e-5)
     examples = store.examples(result.trial)
     np.testing.assert_allclose(
         examples.predictions["worst"], prediction[examples.samples["worst"]], rtol=1e-6

@@ -10,6 +10,8 @@ from torch import nn
 import pdebench_c2b as c2b
 from pdebench_c2b import Axis, Grid
 from pdebench_c2b.bench.metrics import relative_errors
+from pdebench_c2b.bench.protocol import training_set
+from pdebench_c2b.models.base import flat_samples
 from pdebench_c2b.models.c2bnet import C2BNet
 from pdebench_c2b.models.deeponet import DeepONet
 from pdebench_c2b.models.networks.budget import Schedule
@@ -179,6 +181,26 @@ def test_fno_without_its_package_says_how_to_install_it(monkeypatch, bench, empt
     monkeypatch.delitem(sys.modules, "pdebench_c2b.models.fno", raising=False)
     monkeypatch.setitem(sys.modules, "neuralop.models", None)
     bench.refuses("run --model fno", "pip install", "[fno]")
+
+
+@pytest.mark.parametrize(("name", "reads_ridge"), [("heat-mesh64", True), ("elliptic-mesh10", False)])
+def test_fno_reads_a_ridge_beside_its_sensors_only_if_the_problem_is_linear(small, name, reads_ridge):
+    pytest.importorskip("neuralop")
+    from pdebench_c2b.models.fno import FNO
+
+    model, (inputs, targets) = FNO(), flat_samples(small(name))
+    model.layout = small(name).layout
+    state, lifted = model._fit_inputs(inputs, targets)
+    assert lifted[:, 0].any() == model._inputs(state, inputs)[:, 0].any() == reads_ridge
+    assert lifted[:, 1].any()
+
+
+def test_a_modules_weight_decay_follows_the_noise(small):
+    data, model = small("elliptic-mesh10"), c2b.from_torch(nn.Identity())()
+    model.layout = data.layout
+    clean, noisy = (model._schedule(*flat_samples(training_set(data, 48, 0, noise, 0))) for noise in (0, 0.5))
+    assert clean.decay < 0.05
+    assert noisy.decay == 0.7
 
 
 def test_fno_lifts_sensors_onto_their_own_axes(small):

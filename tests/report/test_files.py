@@ -4,11 +4,11 @@ import shutil
 import subprocess
 import sys
 
-import msgspec
 import pytest
 
 from pdebench_c2b.bench import stored
-from pdebench_c2b.bench.reference import Reference
+from pdebench_c2b.bench.reference import packed, unpacked
+from pdebench_c2b.bench.store import Store
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.report.page import contents, facts, write_report
 
@@ -97,8 +97,8 @@ def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
 
 
 def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch, no_plots):
-    shipped = made.curve("kernel", {10: 0.05}, sample_errors=msgspec.Raw(b"{}"))
-    monkeypatch.setattr(stored, "load_reference", lambda: Reference(shipped, []))
+    shipped = unpacked(packed(made.curve("kernel", {10: 0.05}), Store(tmp_path)))
+    monkeypatch.setattr(stored, "load_reference", lambda: shipped)
     page = write_report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
     origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
     assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}

@@ -1,8 +1,7 @@
 """What a reader must know to read each figure rightly."""
 
 from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.records import Examples
-from pdebench_c2b.bench.store import Store
+from pdebench_c2b.bench.records import Examples, Result
 from pdebench_c2b.console import printable
 from pdebench_c2b.report import text
 from pdebench_c2b.report.curves import paper_claims
@@ -18,20 +17,20 @@ def errors(table: Table) -> str:
     return caption
 
 
-def costs(table: Table, store: Store) -> str:
+def costs(table: Table) -> str:
     notes = [
         "Error against wall-clock training time, with one point for each n.",
-        *timing_notes(table, store),
+        *timing_notes(table),
     ]
     if any(line.is_reference for line in table.lines):
         notes.append("References are left out; the cost table gives their time for one prediction.")
     return " ".join(notes)
 
 
-def samples(line: Line, examples: Examples) -> str:
+def samples(line: Line, result: Result, examples: Examples) -> str:
     """The samples were chosen by the dataset's own metric, whichever the report uses."""
     metric = examples.trial.data.metric
-    errors = line.cells[examples.trial.n].results[0].errors_by_sample()[metric]
+    errors = result.errors_by_sample()[metric]
     shown = " and ".join(
         f"the {kind} ({text.percent(errors[index])}, sample {index})"
         for kind, index in examples.samples.items()

@@ -58,7 +58,7 @@ class Contents:
         )
 
     def _experiment(self, title: str, table: Table) -> Experiment:
-        name, store, rows, ladder = _name(table), self.store, records([table]), Ladder.of(table)
+        name, rows, ladder = _name(table), records([table]), Ladder.of(table)
 
         def shown(kind: str, sheet: Sheet, rows: Sequence[dict[str, object]]) -> ShownTable:
             return self.exhibits.table(f"{name}-{kind}", sheet, rows)
@@ -73,14 +73,12 @@ class Contents:
             errors=shown("error", errors, rows),
             ladder=ladder,
             needed=shown("samples-needed", ladder.sheet(title), ladder.records()) if ladder.rows else None,
-            costs=shown("cost", facts.cost_sheet(title, table, store), largest),
+            costs=shown("cost", facts.cost_sheet(title, table), largest),
             transfer=(self._transfer_plot(name, table), shown("transfer", transfer, rows))
             if transfer
             else None,
             pictures=self._pictures(name, table),
-            provenance=shown(
-                "provenance", facts.provenance_sheet(title, table, store), facts.trial_records(table, store)
-            ),
+            provenance=shown("provenance", facts.provenance_sheet(title, table), facts.trial_records(table)),
         )
 
     def _plots(self, name: str, table: Table) -> list[ShownFigure]:
@@ -92,7 +90,7 @@ class Contents:
         if table.mean_predictor_errors():  # some model that is not a reference has an error
             figure = panel_figure()
             curves.draw_costs(figure.axes[0], table, self.palette)
-            plots.append(self.exhibits.plot(f"{name}-cost", figure, captions.costs(table, self.store)))
+            plots.append(self.exhibits.plot(f"{name}-cost", figure, captions.costs(table)))
         return plots
 
     def _transfer_plot(self, name: str, table: Table) -> ShownFigure:
@@ -103,9 +101,12 @@ class Contents:
 
     def _pictures(self, name: str, table: Table) -> list[tuple[Line, list[ShownFigure]]]:
         shown = []
-        for line, examples in pictures.pictured(table, self.store):
+        for line, result, examples in pictures.pictured(table, self.store):
             colour, model = self.palette[line]["color"], slug(line.label)
-            figure, caption = pictures.examples_figure(examples, colour), captions.samples(line, examples)
+            figure, caption = (
+                pictures.examples_figure(examples, colour),
+                captions.samples(line, result, examples),
+            )
             figures = [self.exhibits.picture(f"{name}-samples-{model}", figure, caption)]
             if examples.basis and line.trial.model == "c2bnet":
                 figure, caption = pictures.basis_figure(examples, colour), captions.basis(line, examples)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pdebench_c2b.bench.leaderboard import Line, Table
 from pdebench_c2b.bench.records import Result
-from pdebench_c2b.bench.store import Store
+from pdebench_c2b.bench.reference import ShippedResult
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet
 
@@ -19,20 +19,19 @@ def results_of(line: Line) -> list[Result]:
     return [result for cell in line.cells.values() for result in cell.results]
 
 
-def origin(result: Result, store: Store) -> str:
-    """Shipped results lack errors for each sample, as failed ones do."""
-    return OWN if len(result.sample_errors) > len("{}") or store.result(result.trial) else SHIPPED
+def origin(result: Result) -> str:
+    return SHIPPED if isinstance(result, ShippedResult) else OWN
 
 
-def timing_notes(table: Table, store: Store) -> list[str]:
-    origins = {origin(result, store) for line in table.lines for result in results_of(line)}
+def timing_notes(table: Table) -> list[str]:
+    origins = {origin(result) for line in table.lines for result in results_of(line)}
     notes = [MIXED_TIMES] if len(origins) > 1 else []
     if any(line.trial.transfer for line in table.lines):
         notes.append("A transferred model's time leaves out its pretraining.")
     return notes
 
 
-def cost_sheet(title: str, table: Table, store: Store) -> Sheet:
+def cost_sheet(title: str, table: Table) -> Sheet:
     rows: list[list[Entry | str]] = []
     for line in table.lines:
         cell = line.cells[n := max(line.cells)]
@@ -41,11 +40,11 @@ def cost_sheet(title: str, table: Table, store: Store) -> Sheet:
         name = Entry(line.label, "reference" * line.is_reference)
         rows.append([name, str(n), text.error_text(cell), *map(text.seconds, times), parameters])
     header = ["model", "n", "error", "training", "one prediction", "parameters"]
-    notes = ["Wall-clock times, the mean over seeds.", *timing_notes(table, store)]
+    notes = ["Wall-clock times, the mean over seeds.", *timing_notes(table)]
     return Sheet(f"{title}: cost at each model's largest n", header, rows, notes)
 
 
-def provenance_sheet(title: str, table: Table, store: Store) -> Sheet:
+def provenance_sheet(title: str, table: Table) -> Sheet:
     rows: list[list[Entry | str]] = []
     for line in table.lines:
         results, trial = results_of(line), line.trial
@@ -58,7 +57,7 @@ def provenance_sheet(title: str, table: Table, store: Store) -> Sheet:
                 _distinct(result.trial.seed for result in results),
                 _distinct(result.test_samples for result in results if result.failure is None),
                 _distinct(result.package_version for result in results),
-                _distinct(origin(result, store) for result in results),
+                _distinct(origin(result) for result in results),
                 Entry(last.choice, f"n = {last.trial.n}, seed {last.trial.seed}" * bool(last.choice)),
             ]
         )
@@ -76,7 +75,7 @@ def provenance_sheet(title: str, table: Table, store: Store) -> Sheet:
     return Sheet(f"{title}: provenance", header, rows, notes, text_columns=len(header))
 
 
-def trial_records(table: Table, store: Store) -> list[dict[str, Any]]:
+def trial_records(table: Table) -> list[dict[str, Any]]:
     """One for each trial, so that every mean in the report can be recomputed."""
     return [
         {
@@ -94,7 +93,7 @@ def trial_records(table: Table, store: Store) -> list[dict[str, Any]]:
             "settings": _settings(line),
             "version": trial.version,
             "package_version": result.package_version,
-            "origin": origin(result, store),
+            "origin": origin(result),
             "dataset": trial.data.file,
             "data": trial.data.checksum,
             "trial": trial.name,

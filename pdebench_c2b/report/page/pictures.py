@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.records import Examples
+from pdebench_c2b.bench.records import Examples, Result
 from pdebench_c2b.bench.store import Store
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.report.fields import draw_field
@@ -23,19 +23,26 @@ _MOST_PICTURED = 4
 _WIDTH_INCHES = 6.3
 
 
-def pictured(table: Table, store: Store) -> list[tuple[Line, Examples]]:
+def pictured(table: Table, store: Store) -> list[tuple[Line, Result, Examples]]:
     """The best model, C2BNet and the user's own, each at the largest n that has examples."""
-    found = [(line, examples) for line in table.lines if (examples := _last_examples(line, store))]
+    found = [(line, *last) for line in table.lines if (last := _last_pictured(line, store))]
     c2bnet = [each for each in found if each[0].trial.model == "c2bnet"][:1]
     own = [each for each in found if each[0].trial.model not in MODELS.built_in]
-    chosen = {line.label: (line, examples) for line, examples in found[:1] + c2bnet + own}
+    chosen = {each[0].label: each for each in found[:1] + c2bnet + own}
     return list(chosen.values())[:_MOST_PICTURED]
 
 
-def _last_examples(line: Line, store: Store) -> Examples | None:
-    results = [cell.results[0] for cell in reversed(line.cells.values()) if not cell.failed]
-    trials = (result.trial for result in results if origin(result, store) == OWN)
-    return next(filter(None, map(store.examples, trials)), None)
+def _last_pictured(line: Line, store: Store) -> tuple[Result, Examples] | None:
+    for cell in reversed(line.cells.values()):
+        trial, is_own = cell.results[0].trial, origin(cell.results[0]) == OWN
+        if (
+            is_own
+            and not cell.failed
+            and (examples := store.examples(trial))
+            and (whole := store.result(trial))
+        ):
+            return whole, examples
+    return None
 
 
 def examples_figure(examples: Examples, colour: str) -> Figure:

@@ -32,7 +32,7 @@ def rendered(contents: Contents) -> str:
         contents=contents,
         trials=len(results),
         failed=sum(result.failure is not None for result in results),
-        shipped=sum(facts.origin(result, contents.store) == facts.SHIPPED for result in results),
+        shipped=sum(facts.origin(result) == facts.SHIPPED for result in results),
         version=__version__,
         metric_names=text.METRIC_NAMES,
         style=Markup((assets / "page.css").read_text(encoding="utf-8")),
