@@ -168,3 +168,12 @@ def test_the_files_of_format_version_1_open_whole():
     np.testing.assert_allclose(
         examples.predictions["worst"], prediction[examples.samples["worst"]], rtol=1e-6
     )
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("models/*.safetensors")), ids=lambda path: path.stem)
+def test_each_models_checkpoint_of_format_version_1_predicts_as_it_did(path):
+    if path.stem == "fno":
+        pytest.importorskip("neuralop")
+    with np.load(path.with_name("predictions.npz")) as kept:
+        prediction = c2b.load_checkpoint(path).predict(kept["observation"])
+        np.testing.assert_allclose(prediction, kept[path.stem], rtol=1e-5)
