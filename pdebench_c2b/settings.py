@@ -93,7 +93,11 @@ def configure(cls: type[T], settings: Mapping[str, Any], name: str) -> T:
     for typed, value in settings.items():
         key = keys.get(_canonical(typed))
         if key is None:
-            known = f"its settings are {', '.join(annotations)}" if annotations else "it has none"
+            known = (
+                f"its settings are {', '.join(annotations)}"
+                if annotations
+                else "it has none, as only the fields of a dataclass are settings"
+            )
             raise BenchError(f"{name} has no setting {typed!r}; {known}.")
         chosen[key] = _convert(key, value, annotations[key])
     return cls(**chosen)

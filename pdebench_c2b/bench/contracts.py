@@ -7,7 +7,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from pdebench_c2b.bench.jobs import seed_everything
+from pdebench_c2b.bench.jobs import finetuned, seed_everything
 from pdebench_c2b.bench.metrics import checked_prediction
 from pdebench_c2b.bench.spec import ModelLike, ModelSpec
 from pdebench_c2b.data.blocks import Block, Samples, solve_block
@@ -59,7 +59,7 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
 def check_model(model: ModelLike, problem: ProblemLike = "elliptic") -> None:
     """Raise a BenchError that says how `model` breaks the contract, on a few samples of `problem`."""
     spec, recipe = ModelSpec.of(model), Recipe.of(problem)
-    with blamed_on(f"The model {spec.name}"):
+    with blamed_on(f"The model {spec.name}, checked on {recipe.name} (see --problem),"):
         _check_model(cloudpickle.loads(cloudpickle.dumps(spec)), recipe)
 
 
@@ -99,7 +99,7 @@ def _check_model(spec: ModelSpec, recipe: Recipe) -> None:
             np.array_equal(predicted(fitted(), unseen), prediction), f"{name}.fit is not fixed by its seed."
         )
         if isinstance(first, FineTunable):
-            predicted(first.finetune(training_set(1), 0), unseen, 1)
+            predicted(finetuned(first, training_set(1), 0), unseen, 1)
             _require(
                 np.array_equal(predicted(first, unseen), prediction), f"{name}.finetune changes the original."
             )

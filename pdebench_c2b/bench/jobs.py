@@ -77,6 +77,13 @@ def seed_everything(seed: int) -> None:
         torch.manual_seed(seed)
 
 
+def finetuned(parent: Any, train: Dataset, seed: int) -> Any:
+    model = parent.finetune(train, seed)
+    if not hasattr(model, "predict"):
+        raise BenchError(f"finetune must return a new model for the new mesh, not {type(model).__name__}.")
+    return model
+
+
 def scored_samples(model: object) -> int | None:
     """Only an unranked reference may be scored on fewer than all test samples."""
     return getattr(model, "test_samples", None) if getattr(model, "knows_the_pde", False) is True else None
@@ -89,7 +96,7 @@ def _scored(
     if job.pretrain is not None and trial.transfer is not None:
         if trial.transfer.method == "interpolate":
             parent = Interpolated(parent, job.pretrain.target_grid)
-        model, fit_seconds = _timed(lambda: parent.finetune(job.train, trial.seed))
+        model, fit_seconds = _timed(lambda: finetuned(parent, job.train, trial.seed))
     limit = scored_samples(model)
     observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
     prediction, predict_seconds = _timed(lambda: model.predict(observation))

@@ -1,7 +1,7 @@
 """Results gathered into tables. Different data, settings or model versions are never pooled."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
@@ -112,20 +112,31 @@ class Table:
 
 
 def tabulate(
-    results: Iterable[Result], diagnostics: Callable[[Data], Diagnostics | None], metric: str | None = None
+    results: Iterable[Result],
+    diagnostics: Callable[[Data], Diagnostics | None],
+    metric: str | None = None,
+    edited: Container[str] = (),
 ) -> list[Table]:
-    """`metric` defaults to each dataset's own."""
+    """`metric` defaults to each dataset's own. The `edited` models show their version in every table."""
     tables = [
-        _table(group, metric or group[0].trial.data.metric, diagnostics(group[0].trial.data))
+        _table(group, metric or group[0].trial.data.metric, diagnostics(group[0].trial.data), edited)
         for group in _grouped(results, lambda result: result.trial.table_key).values()
     ]
     return sorted(tables, key=_reading_order)
 
 
-def _table(results: list[Result], metric: str, diagnostics: Diagnostics | None) -> Table:
+def edited_models(results: Iterable[Result]) -> set[str]:
+    """Those with several versions."""
+    versions = Counter(model for model, _ in {(each.trial.model, each.trial.version) for each in results})
+    return {model for model, count in versions.items() if count > 1}
+
+
+def _table(
+    results: list[Result], metric: str, diagnostics: Diagnostics | None, edited: Container[str]
+) -> Table:
     curves = list(_grouped(results, lambda result: result.trial.curve_key).values())
     lines = []
-    for label, curve in zip(_labels([curve[0].trial for curve in curves]), curves, strict=True):
+    for label, curve in zip(_labels([curve[0].trial for curve in curves], edited), curves, strict=True):
         # Keyed by seed, so that a copied file does not count twice.
         distinct = {(result.trial.n, result.trial.seed): result for result in curve}
         by_size = _grouped((distinct[key] for key in sorted(distinct)), lambda result: result.trial.n)
@@ -139,18 +150,20 @@ def _table(results: list[Result], metric: str, diagnostics: Diagnostics | None) 
     return table
 
 
-def _labels(trials: list[Trial]) -> list[str]:
+def _labels(trials: list[Trial], edited: Container[str]) -> list[str]:
     """As short as they can be while they differ."""
     labels = [plain_label(trial) for trial in trials]
-    details: list[Callable[[Trial], str]] = [
-        lambda trial: f" from {trial.transfer.source.mesh}" if trial.transfer else "",
-        lambda trial: f"@{trial.version}",
-        lambda trial: f" on {trial.transfer.source.checksum[:8]}" if trial.transfer else "",
-    ]
-    for detail in details:
+
+    def lengthen(detail: Callable[[Trial], str], always: Container[str] = ()) -> None:
         longer = [label + detail(trial) for label, trial in zip(labels, trials, strict=True)]
         variants = Counter(label for label, _ in set(zip(labels, longer, strict=True)))
-        labels = [long if variants[label] > 1 else label for label, long in zip(labels, longer, strict=True)]
+        for at, trial in enumerate(trials):
+            if variants[labels[at]] > 1 or trial.model in always:
+                labels[at] = longer[at]
+
+    lengthen(lambda trial: f" from {trial.transfer.source.mesh}" if trial.transfer else "")
+    lengthen(lambda trial: f"@{trial.version}", always=edited)
+    lengthen(lambda trial: f" on {trial.transfer.source.checksum[:8]}" if trial.transfer else "")
     return labels
 
 

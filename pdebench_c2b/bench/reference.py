@@ -62,7 +62,8 @@ def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result
         {(each.trial.data.file, each.trial.noise) for each in own if each.trial.table_key not in covered}
     ):
         notify(
-            f"No reference for {file} at noise {noise:g}: it covers the default datasets and noise levels."
+            f"No reference for {file} at noise {noise:g}: it covers the default datasets and noise levels. "
+            "Run the built-in models there yourself."
         )
     return [
         *own,

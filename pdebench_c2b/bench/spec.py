@@ -43,7 +43,8 @@ class ModelSpec:
         plugin = MODELS.find(reference)
         for method in "fit", "predict":
             if not callable(getattr(plugin.cls, method, None)):
-                raise BenchError(f"{plugin.name} is not a model: it has no method {method}.")
+                remedy = "; wrap a torch module in from_torch" * hasattr(plugin.cls, "named_modules")
+                raise BenchError(f"{plugin.name} is not a model: it has no method {method}{remedy}.")
         with blamed_on(f"Building {plugin.name} without arguments"):
             if recipe != "tuned" and "recipe" in settings_of(plugin.cls()):
                 settings = {"recipe": recipe} | settings

@@ -45,16 +45,26 @@ def is_better(ours: BySeed, theirs: BySeed) -> bool:
 
 
 def ranks(errors: Sequence[BySeed]) -> list[tuple[int, bool]]:
-    """Each model's rank, one more than the number that beat it, and whether some model ties with it."""
+    """Each model's rank, and whether some model ties with it.
+
+    A rank is one more than the number of models that beat it, but never above that of a model with a lower
+    error: few or scattered seeds make a model hard to beat, and must not lift it.
+    """
     beats = [[is_better(ours, theirs) for theirs in errors] for ours in errors]
     models = range(len(errors))
+    beaten = [sum(beats[j][i] for j in models) for i in models]
+    places = [1 + max(beaten[j] for j in models if j == i or _is_lower(errors[j], errors[i])) for i in models]
     return [
         (
-            1 + sum(beats[j][i] for j in models),
-            any(j != i and not (beats[i][j] or beats[j][i]) for j in models),
+            places[i],
+            places.count(places[i]) > 1 or any(j != i and not (beats[i][j] or beats[j][i]) for j in models),
         )
         for i in models
     ]
+
+
+def _is_lower(ours: BySeed, theirs: BySeed) -> bool:
+    return sum(ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()) < 0
 
 
 def power_law_slope(curve: Mapping[int, BySeed]) -> tuple[float, float | None, float | None] | None:

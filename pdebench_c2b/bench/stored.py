@@ -1,11 +1,13 @@
 """Choose stored results for a leaderboard or a report."""
 
+import re
 from collections.abc import Callable, Iterable
 
-from pdebench_c2b.bench.leaderboard import Table, plain_label, tabulate
+from pdebench_c2b.bench.leaderboard import Table, edited_models, plain_label, tabulate
 from pdebench_c2b.bench.records import Data, Diagnostics, Result, Trial
 from pdebench_c2b.bench.reference import Reference, beside_reference, load_reference
 from pdebench_c2b.bench.store import Store
+from pdebench_c2b.console import notify
 from pdebench_c2b.data.dataset import Metric
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path
@@ -23,7 +25,11 @@ def stored_tables(
     """The tables of a results folder, for all problems and models or the named ones, beside the reference or not."""
     store = Store(as_path(results_dir))
     shipped = load_reference() if reference else Reference([], [])
-    results = beside_reference(store.results(), shipped) if reference else store.results()
+    own = store.results()
+    if reference and not own:
+        notify(f"There are no results in {store.folder}, so these are the shipped ones alone.")
+    results = beside_reference(own, shipped) if reference else own
+    edited = edited_models(results)
     if not results:
         raise BenchError(f"There are no results in {store.folder}; make some with `c2b-bench run`.")
     results = _only(results, "problem", problems, lambda trial: [trial.data.problem])
@@ -39,13 +45,16 @@ def stored_tables(
             (each for each in shipped.diagnostics if each.data.key == data.key), None
         )
 
-    return tabulate(results, diagnostics, None if metric is None else choice("metric", metric, Metric))
+    return tabulate(
+        results, diagnostics, None if metric is None else choice("metric", metric, Metric), edited
+    )
 
 
 def _only(
     results: list[Result], kind: str, names: Iterable[str] | None, names_of: Callable[[Trial], list[str]]
 ) -> list[Result]:
-    wanted = {str(name).strip().lower() for name in listed(names)}
+    # As `run` takes it, a name may start with its file or module.
+    wanted = {re.sub(r"^(.*\.py|[\w.]+):", "", str(name).strip()).lower() for name in listed(names)}
     if not wanted or (kind == "problem" and "all" in wanted):
         return results
     known = [{name.lower() for name in names_of(result.trial)} for result in results]

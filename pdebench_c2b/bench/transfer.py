@@ -53,9 +53,9 @@ def transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
     require_unseen(old, new)
     curves = [Curve(study, model, new, sizes) for model in models[: len(compared)]]
     for position, model in enumerate(models):
-        methods: Any = ["finetune"] * issubclass(model.cls, FineTunable) + ["interpolate"] * (
-            position < len(compared)
-        )
+        # Interpolation goes first, in case a fine-tuning changes the model that they share.
+        methods: Any = ["interpolate"] * (position < len(compared))
+        methods += ["finetune"] * issubclass(model.cls, FineTunable)
         curves.append(Curve(study, model, new, sizes, pretrained_on=old, pretrain=pretrain, methods=methods))
     return complete(curves, workplace)
 

@@ -24,7 +24,13 @@ def together(*decorators: Decorator) -> Decorator:
 
 def fraction(text: str) -> float:
     """0.01, or 1%."""
-    return float(text) if "%" not in text else float(f"{float(text.strip().removesuffix('%')) / 100:.15g}")
+    if "%" in text:
+        return float(f"{float(text.strip().removesuffix('%')) / 100:.15g}")
+    if 1 <= (value := float(text)) <= 100:
+        raise click.BadParameter(
+            f"{text} may mean {value:g}% or {100 * value:g}%; write the one that you mean."
+        )
+    return value
 
 
 def number_list(name: str, kind: Callable[[str], Any], metavar: str, description: str) -> Decorator:

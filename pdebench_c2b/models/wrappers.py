@@ -29,26 +29,20 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
     if isinstance(module, nn.Module):
         module = copy.deepcopy(module)  # later changes to the original must not reach stored trials
 
-    def fresh_copy(original: nn.Module) -> nn.Module:
-        duplicate = copy.deepcopy(original)
-        for layer in duplicate.modules():
-            for method in "reset_parameters", "_reset_parameters":
-                getattr(layer, method, lambda: None)()
-        return duplicate
-
     @dataclass(eq=False)
     class Wrapped(ModuleModel):
         def _module(self) -> nn.Module:
             if isinstance(module, nn.Module):
-                return fresh_copy(module)
+                return _reset(copy.deepcopy(module))
             return module(self.layout.observation_grid.shape, self.layout.target_grid.shape)
 
     if isinstance(module, nn.Module):
         with seeded(0):  # what a reset leaves as it is counts as part of the model
-            return _identified(Wrapped, name or type(module).__name__, fresh_copy(module))
+            _require_resettable(module)
+            return _identified(Wrapped, name, type(module).__name__, _reset(copy.deepcopy(module)))
     if not callable(module):
         raise BenchError(f"from_torch takes a torch.nn.Module or a function that builds one, not {module!r}.")
-    return _identified(Wrapped, name or getattr(module, "__name__", "module").strip("<>"), module)
+    return _identified(Wrapped, name, getattr(module, "__name__", "module").strip("<>"), module)
 
 
 def from_sklearn(estimator: Any, name: str | None = None) -> type:
@@ -76,10 +70,30 @@ def from_sklearn(estimator: Any, name: str | None = None) -> type:
         def predict(self, observation: Array) -> Array:
             return self.regressor.predict(observation.reshape(len(observation), -1)).reshape(-1, *self.shape)
 
-    return _identified(Wrapped, name or type(estimator).__name__, estimator)
+    return _identified(Wrapped, name, type(estimator).__name__, estimator)
 
 
-def _identified(cls: Any, name: str, wrapped: object) -> type:
-    """Record what the class wraps, so that stored results follow it."""
-    cls.name, cls.made_from = name, (wrapped,)
+def _reset(module: "nn.Module") -> "nn.Module":
+    for layer in module.modules():
+        for method in "reset_parameters", "_reset_parameters":
+            getattr(layer, method, lambda: None)()
+    return module
+
+
+def _require_resettable(module: "nn.Module") -> None:
+    """Weights that no reset draws would be the same for all seeds, and new each time that the module is built."""
+    blank = copy.deepcopy(module)
+    for weights in (each for each in blank.parameters() if each.requires_grad):
+        weights.detach().fill_(float("nan"))
+    for (name, weights), drawn in zip(module.named_parameters(), _reset(blank).parameters(), strict=True):
+        if drawn.isnan().any() and (weights != weights.flatten()[0]).any():
+            raise BenchError(
+                f"No reset_parameters draws {name} of {type(module).__name__}, so the seeds could not vary it; "
+                f"give a function that builds the module, as in from_torch(lambda *shapes: {type(module).__name__}())."
+            )
+
+
+def _identified(cls: Any, name: str | None, kind: str, wrapped: object) -> type:
+    """Record what the class wraps, so that stored results follow it. In a file, its variable names it."""
+    cls.name, cls.__name__, cls.made_from = name, kind, (wrapped,)
     return cls

@@ -77,7 +77,7 @@ def draw_costs(ax: Axes, table: Table, palette: Palette) -> None:
         if not line.is_reference:
             seconds = [cell.fit_seconds or np.nan for cell in line.cells.values()]
             _draw_errors(ax, seconds, line, palette[line], ", after pretraining" * bool(line.trial.transfer))
-    log_ticks(ax.xaxis, most=6)
+    log_ticks(ax.xaxis, most=5)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: text.seconds(value)))
     finish(ax, table)
 

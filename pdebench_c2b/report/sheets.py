@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from pdebench_c2b.console import printable
 
+_LONG_CELL, _NARROW_COLUMNS = 36, 4
 _LATEX_LETTERS = (
     "".join(case("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿœłčšžřğ") for case in (str.lower, str.upper)) + "ß"
 )
@@ -90,27 +91,31 @@ def as_markdown(sheet: Sheet) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def as_latex(sheet: Sheet) -> str:
-    """Needs the packages booktabs and graphicx. A wide table shrinks to the line."""
+def as_latex(sheet: Sheet, label: str = "") -> str:
+    """Needs the packages booktabs and graphicx. A wide table spans both columns of a page, and shrinks to fit."""
 
     def cell(entry: Entry) -> str:
         text = _latex_text(entry.text)
         text = rf"\textbf{{{text}}}" if entry.strong else text
         if not entry.detail:
-            return text
+            return (
+                rf"\parbox[t]{{16em}}{{\raggedright {text}\strut}}" if len(entry.text) > _LONG_CELL else text
+            )
         return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{{\scriptsize {_latex_text(entry.detail)}}}\end{{tabular}}"
 
     columns = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
+    floating = "table*" if len(columns) > _NARROW_COLUMNS else "table"
     return "\n".join(
         [
-            r"\begin{table}[htbp]\centering",
-            rf"\caption{{{_latex_text(' '.join([sheet.title + '.', *sheet.notes]))}}}",
+            rf"\begin{{{floating}}}[htbp]\centering",
+            rf"\caption{{{_latex_text(sheet.title)}.}}" + rf"\label{{{label}}}" * bool(label) + r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}\toprule",
             " & ".join(map(_latex_text, sheet.header)) + r" \\ \midrule",
             *(" & ".join(map(cell, row)) + r" \\[2pt]" for row in sheet.entries()),
             r"\bottomrule\end{tabular}}",
-            r"\end{table}",
+            rf"\par\smallskip{{\footnotesize\raggedright {_latex_text(' '.join(sheet.notes))}\par}}",
+            rf"\end{{{floating}}}",
             "",
         ]
     )

@@ -58,6 +58,8 @@ def error_sheet(table: Table) -> Sheet:
         baseline = table.mean_predictor_errors()
         rows.append(["(training mean)", "", *(text.percent(baseline.get(n)) for n in sizes), ""])
     header = ["model", "seeds", *(f"n={n}" for n in sizes), "slope"]
+    if all(line.slope is None for line in table.lines):
+        header, rows = header[:-1], [row[:-1] for row in rows]
     return Sheet(f"{text.title(table)}: {text.METRIC_NAMES[table.metric]}", header, rows, text.notes(table))
 
 

@@ -81,7 +81,7 @@ def _version_notes(table: Table) -> list[str]:
 
     latest = {line.trial.model: line.trial.version for line in sorted(table.lines, key=finished)}
     several = {line.trial.model for line in table.lines if line.trial.version != latest[line.trial.model]}
-    return [f"The version of {model} that ran last is {latest[model]}." for model in sorted(several)]
+    return [f"The newest trials of {model} here are of version {latest[model]}." for model in sorted(several)]
 
 
 def pretraining_notes(table: Table) -> list[str]:
@@ -107,13 +107,18 @@ def notes(table: Table) -> list[str]:
     known = [f"{data.latents} latents"] if data.latents else []
     known += [f"estimated dimension {dimension:.1f}"] if dimension else []
     if table.theory_slope is not None:
-        lines.append(f"Theorem 2's slope: {table.theory_slope:.3f} ({'; '.join(known)}).")
+        lines.append(
+            f"Slope in Theorem 2 of the C2BNet paper: {table.theory_slope:.3f} ({'; '.join(known)})."
+        )
     if measured and table.floor is not None:
         lines.append(f"Projection floor with {measured.d_low} basis functions: {percent(table.floor)}.")
     if data.n_train in table.sizes:
         lines.append(
             f"At n = {data.n_train} all seeds share one training set, so intervals leave out its effect."
         )
+    ranked = [[line.cells[n] for line in table.lines if line.competes_at(n)] for n in table.sizes]
+    if any(len({len(cell.results) for cell in cells}) > 1 for cells in ranked):
+        lines.append("Two models are compared on the seeds that both have.")
     lines += pretraining_notes(table)
     for line in table.lines:
         results = [result for cell in line.cells.values() for result in cell.results]

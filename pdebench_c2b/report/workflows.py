@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdebench_c2b.bench import paper, transfer
-from pdebench_c2b.bench.leaderboard import Table, tabulate
+from pdebench_c2b.bench.leaderboard import Table, edited_models, tabulate
 from pdebench_c2b.bench.records import Result
 from pdebench_c2b.bench.runner import Workplace
 from pdebench_c2b.bench.spec import Device
@@ -87,10 +87,14 @@ def _remaining_workplace(options: dict[str, Any]) -> Workplace:
 
 
 def _outcome(results: Sequence[Result], store: Store, plot_name: str) -> Outcome:
-    touched = {result.trial.table_key for result in results}
+    touched, stored = {result.trial.table_key for result in results}, store.results()
+    edited = edited_models(stored)
     tables = tabulate(
-        (each for each in store.results() if each.trial.table_key in touched), store.diagnostics
+        (each for each in stored if each.trial.table_key in touched), store.diagnostics, edited=edited
     )
+    for model, version in sorted({(each.trial.model, each.trial.version) for each in results}):
+        if model in edited:
+            notify(f"The present code of {model} is {model}@{version}")
     plot_leaderboard(tables, store.folder / plot_name)
     notify(f"Saved {store.folder / plot_name}")
     return Outcome(tables, sum(result.failure is not None for result in results))

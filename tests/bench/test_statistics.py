@@ -25,6 +25,22 @@ def test_pairing_separates_what_the_intervals_cannot_and_ties_stay_ties():
     assert ranks([dict(enumerate(each)) for each in errors]) == [(2, True), (1, False), (2, True), (4, False)]
 
 
+def test_few_or_scattered_seeds_do_not_lift_a_model():
+    best, second = {0: 0.30, 1: 0.31, 2: 0.30}, {0: 0.40, 1: 0.41, 2: 0.41}
+    scattered = {0: 0.35, 1: 0.55}
+    assert not is_better(best, scattered)
+    assert ranks([best, second, scattered]) == [(1, True), (2, True), (2, True)]
+
+
+@given(st.integers(0, 1000))
+def test_on_the_same_seeds_ranks_follow_the_mean_errors(seed):
+    rng = np.random.default_rng(seed)
+    errors = np.exp(rng.normal(rng.normal(0, 0.3, (8, 1)), rng.choice([0.01, 0.5], (8, 1)), (8, 3)))
+    errors = errors[errors.mean(axis=1).argsort()]
+    places = [place for place, _ in ranks([dict(enumerate(each)) for each in errors])]
+    assert places == sorted(places)
+
+
 def test_rounding_errors_and_trifling_gains_tie():
     assert ranks([{0: 0.1, 1: 0.2}, {0: 0.1001, 1: 0.2002}]) == [(1, True), (1, True)]
     assert ranks([{0: 1e-15, 1: 1.1e-15}, {0: 3e-14, 1: 3.1e-14}]) == [(1, True), (1, True)]

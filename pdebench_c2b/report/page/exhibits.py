@@ -42,7 +42,7 @@ class Exhibits:
         """The sheet is for readers. The rows, with all their digits, are for programs."""
         stem = self._unused_stem("tables", name, "csv")
         self.files[f"{stem}.csv"] = as_csv(rows).encode() if rows else b""
-        self.files[f"{stem}.tex"] = as_latex(sheet).encode()
+        self.files[f"{stem}.tex"] = as_latex(sheet, f"tab:{stem.partition('/')[2]}").encode()
         return ShownTable(stem, sheet)
 
     def plot(self, name: str, figure: Figure, caption: str) -> ShownFigure:

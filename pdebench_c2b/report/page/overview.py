@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.statistics import is_better
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet
 
 NOTE = (
-    "The lowest mean error at each n, with every model that it does not beat in a paired t-test across seeds. "
+    "The models that rank first at each n, by paired t-tests across seeds, and any with too few seeds for a rank. "
     "References and failed models take no part."
 )
 
@@ -21,7 +20,7 @@ class Standing:
 
     n: int
     leaders: list[Line]
-    """The lowest error, then the models that it does not beat."""
+    """By rising error."""
     rivals: int
     """How many models have an error at this n."""
 
@@ -29,9 +28,8 @@ class Standing:
     def at(cls, table: Table, n: int) -> "Standing":
         scored = [line for line in table.lines if line.competes_at(n) and line.cells[n].by_seed]
         scored.sort(key=lambda line: line.cells[n].error or 0)
-        leaders = [
-            line for line in scored if not is_better(scored[0].cells[n].by_seed, line.cells[n].by_seed)
-        ]
+        first = min((rank for line in scored if (rank := line.cells[n].rank)), default=None)
+        leaders = [line for line in scored if line.cells[n].rank in (first, None)]
         return cls(n, leaders, len(scored))
 
     @property

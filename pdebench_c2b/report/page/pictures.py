@@ -24,11 +24,12 @@ _WIDTH_INCHES = 6.3
 
 
 def pictured(table: Table, store: Store) -> list[tuple[Line, Result, Examples]]:
-    """The best model, C2BNet and the user's own, each at the largest n that has examples."""
+    """The best model, C2BNet and the user's own in their newest variants, at the largest n that has examples."""
     found = [(line, *last) for line in table.lines if (last := _last_pictured(line, store))]
     c2bnet = [each for each in found if each[0].trial.model == "c2bnet"][:1]
-    own = [each for each in found if each[0].trial.model not in MODELS.built_in]
-    chosen = {each[0].label: each for each in found[:1] + c2bnet + own}
+    by_age = sorted(found, key=lambda each: each[1].finished)
+    own = {each[0].trial.model: each for each in by_age if each[0].trial.model not in MODELS.built_in}
+    chosen = {each[0].label: each for each in [*found[:1], *c2bnet, *own.values()]}
     return list(chosen.values())[:_MOST_PICTURED]
 
 
