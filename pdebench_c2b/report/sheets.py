@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pdebench_c2b.console import printable
 
-_LONG_CELL, _NARROW_COLUMNS = 36, 4
+_LONG_CELL, _NARROW_COLUMNS = 30, 4
 _LATEX_LETTERS = (
     "".join(case("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿœłčšžřğ") for case in (str.lower, str.upper)) + "ß"
 )
@@ -97,10 +97,11 @@ def as_latex(sheet: Sheet, label: str = "") -> str:
     def cell(entry: Entry) -> str:
         text = _latex_text(entry.text)
         text = rf"\textbf{{{text}}}" if entry.strong else text
+        if not entry.detail and len(entry.text) > _LONG_CELL:
+            ems = 0.55 * max(_LONG_CELL, *map(len, entry.text.split(" ")))
+            return rf"\parbox[t]{{{ems:.0f}em}}{{\raggedright {text}\strut}}"
         if not entry.detail:
-            return (
-                rf"\parbox[t]{{16em}}{{\raggedright {text}\strut}}" if len(entry.text) > _LONG_CELL else text
-            )
+            return text
         return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{{\scriptsize {_latex_text(entry.detail)}}}\end{{tabular}}"
 
     columns = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
