@@ -75,7 +75,7 @@ def commands() -> None:
 
 
 def workers() -> None:
-    """Two cores may share hardware, so the ceiling is measured too: two separate one-worker commands at once."""
+    """Two cores may share hardware, so two separate one-worker commands are also timed at once."""
     command("generate rte elliptic --test 64")
     rows = []
     for line in (
@@ -89,9 +89,11 @@ def workers() -> None:
         )
         alone, together = command(one)[0], command(two)[0]
         with ThreadPoolExecutor() as threads:
-            ceiling = 2 * alone / max(elapsed for elapsed, _ in threads.map(command, apart))
-        rows.append([line, seconds(alone), seconds(together), f"{alone / together:.2f}×", f"{ceiling:.2f}×"])
-    show("Two workers against one", ["c2b-bench", "one", "two", "ratio", "ceiling"], rows)
+            separately = 2 * alone / max(elapsed for elapsed, _ in threads.map(command, apart))
+        rows.append(
+            [line, seconds(alone), seconds(together), f"{alone / together:.2f}×", f"{separately:.2f}×"]
+        )
+    show("Two workers against one", ["c2b-bench", "one", "two", "ratio", "two commands at once"], rows)
 
 
 def large() -> None:

@@ -19,7 +19,7 @@ from pdebench_c2b.problems import Problem
 from pdebench_c2b.settings import changed_settings
 
 clock = time.perf_counter
-REPEATS = 3
+REPEATS, ROUNDS = 3, 9
 TOLERANCE = 1e-8
 """The relative residual at which our iterative solvers stop, and so the peers too."""
 
@@ -96,18 +96,17 @@ def seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
     return min(times)
 
 
-def added_cost(problem: Problem, samples: int) -> float:
-    """Seconds for each further sample of `generate`: drawing, solving, the target and writing."""
+def side_by_side(works: Sequence[Callable[[], object]]) -> list[float]:
+    """The best time of each. They take turns, so that a busy spell of the machine slows them alike."""
+    return np.min([[seconds(work, 1) for work in works] for _ in range(ROUNDS)], axis=0).tolist()
 
-    def generate(train: int) -> None:
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
-            settings = changed_settings(problem)
-            pdebench_c2b.generate(
-                problem.name, train=train, test=8, settings=settings, data_dir=folder, workers=1
-            )
 
-    generate(8)
-    return (seconds(lambda: generate(8 + samples)) - seconds(lambda: generate(8))) / samples
+def generate(problem: Problem, train: int) -> None:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        settings = changed_settings(problem)
+        pdebench_c2b.generate(
+            problem.name, train=train, test=8, settings=settings, data_dir=folder, workers=1
+        )
 
 
 @numba.njit
@@ -127,19 +126,25 @@ def stencil_pass(points: int) -> float:
     return seconds(lambda: _five_points(u, out, passes)) / passes
 
 
-def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: Iterable[Peer]) -> None:
+def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: Sequence[Peer]) -> None:
     """Time `generate` and our bare solver beside `peers`, which must reproduce the result of `ours`."""
-    total = added_cost(problem, samples)
     fields = problem.target(latents(problem, min(samples, 128)), problem.resolution)
     expected = ours(fields)
-    alone = seconds(lambda: ours(fields)) / len(fields)
+    works = [functools.partial(generate, problem, train) for train in (8, 8 + samples)]
+    works += [
+        functools.partial(ours, fields),
+        *(functools.partial(each.solve, fields[: each.samples]) for each in peers),
+    ]
+    few, many, alone, *others = side_by_side(works)
+    # The cost of each further sample: drawing, solving, the target and writing.
+    total, alone = (many - few) / samples, alone / len(fields)
     rows = [["`generate`, end to end", figure(1e3 * total), "", "", ""]]
     rows.append(["Our solver alone", figure(1e3 * alone), "", "", ""])
-    for peer in peers:
+    for peer, elapsed in zip(peers, others, strict=True):
         batch = fields[: peer.samples]
         gap = distances(peer.solve(batch), expected[: len(batch)]).max()
         assert gap < peer.agreement, f"{peer.name} differs from our solver by {gap:.1e}"
-        theirs = seconds(functools.partial(peer.solve, batch)) / len(batch)
+        theirs = elapsed / len(batch)
         rows.append([peer.name, *map(figure, (1e3 * theirs, theirs / total, theirs / alone)), f"{gap:.0e}"])
     header = ["Route", "ms a sample", "÷ `generate`", "÷ our solver", "Differs by"]
     table(f"Speed of {label(problem)}", header, rows)

@@ -20,9 +20,11 @@ from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, exclusive, replacing, writing
 from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memory, whole_number
 from pdebench_c2b.pool import Pool, WorkerError
+from pdebench_c2b.problems import PROBLEMS
 
 DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
 _FEWEST_IN_A_BLOCK, _MOST_IN_A_BLOCK, _ENOUGH_BLOCKS = 128, 2048, 256
+_POINTS_IN_A_LINE_BLOCK = 2**18
 
 
 def generate(
@@ -107,9 +109,12 @@ def _check_resources(files: dict[Path, Layout], folder: Path) -> None:
     require_memory(8 * sample_bytes, "Generating one sample", "ask for a coarser mesh")
 
 
-def _block_samples(samples: int, sample_bytes: int) -> int:
-    """Larger for long generations, where a cluster's cost for each task would otherwise set the pace."""
-    wanted = min(max(samples // _ENOUGH_BLOCKS, _FEWEST_IN_A_BLOCK), _MOST_IN_A_BLOCK)
+def _block_samples(recipe: Recipe, samples: int, sample_bytes: int) -> int:
+    """Larger for long generations and for our one-dimensional solvers, where each task's cost would set the pace."""
+    problem, fewest = recipe.problem, _FEWEST_IN_A_BLOCK
+    if recipe.name in PROBLEMS.built_in and len(problem.mesh_grid(problem.resolution).axes) == 1:
+        fewest = max(fewest, _POINTS_IN_A_LINE_BLOCK // problem.resolution)
+    wanted = min(max(samples // _ENOUGH_BLOCKS, fewest), _MOST_IN_A_BLOCK)
     fitting = max(1, min(wanted, BLOCK_BYTES // sample_bytes))
     return 2 ** int(math.log2(fitting))  # a power of two fills a solver's lanes
 
@@ -119,7 +124,7 @@ def _write(
 ) -> None:
     layout = next(iter(files.values()))
     meshes = tuple(each.provenance.mesh for each in files.values())
-    step = _block_samples(len(layout), sum(each.sample_bytes for each in files.values()))
+    step = _block_samples(recipe, len(layout), sum(each.sample_bytes for each in files.values()))
     counts = layout.n_train, layout.n_test
 
     def all_blocks() -> Iterator[Block]:
