@@ -126,10 +126,10 @@ def stencil_pass(points: int) -> float:
     return seconds(lambda: _five_points(u, out, passes)) / passes
 
 
-def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: Sequence[Peer]) -> None:
+def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: Iterable[Peer]) -> None:
     """Time `generate` and our bare solver beside `peers`, which must reproduce the result of `ours`."""
     fields = problem.target(latents(problem, min(samples, 128)), problem.resolution)
-    expected = ours(fields)
+    expected, peers = ours(fields), list(peers)
     works = [functools.partial(generate, problem, train) for train in (8, 8 + samples)]
     works += [
         functools.partial(ours, fields),

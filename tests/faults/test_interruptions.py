@@ -56,14 +56,14 @@ def test_training_survives_a_kill(tmp_path):
 
 
 def test_a_damaged_journal_is_solved_again(empty):
-    expected = c2b.generate("heat", train=300, test=4, workers=1, data_dir="clean")[0].read_bytes()
+    expected = c2b.generate("heat", train=1200, test=4, workers=1, data_dir="clean")[0].read_bytes()
     with mock.patch.object(os, "fsync", side_effect=OSError(5, "")), pytest.raises(c2b.BenchError):
-        c2b.generate("heat", train=300, test=4, workers=1)
+        c2b.generate("heat", train=1200, test=4, workers=1)
     (journal,) = (empty / "datasets").iterdir()
     content = bytearray(journal.read_bytes())
     content[len(content) // 2] ^= 1
     journal.write_bytes(content[:-9])
-    assert c2b.generate("heat", train=300, test=4, workers=1)[0].read_bytes() == expected
+    assert c2b.generate("heat", train=1200, test=4, workers=1)[0].read_bytes() == expected
 
 
 def test_a_model_that_kills_its_worker_stops_no_other_trial(stocked, bench):
