@@ -75,9 +75,8 @@ def finetune(
             f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
         )
     model.use_device(choice("device", device, Device))
-    if (
-        model.recipe == "plain"
-    ):  # only then is there a descent, and torch must load before its threads are set
+    # Only a plain fine-tuning descends, and torch must load before its threads are set.
+    if model.recipe == "plain":
         importlib.import_module("torch")
     samples, training = _training(ModelSpec.of(parent.name), dataset, n, seed, noise, label_noise)
     planned = Checkpoint(parent.name, model, (*parent.history, training))

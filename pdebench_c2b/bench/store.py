@@ -28,7 +28,7 @@ class Store:
     folder: Path
 
     def results(self) -> list[Result]:
-        """As summaries, which take a tenth of the memory."""
+        """As summaries, since the errors for each sample are most of a result's size."""
         paths = (self.folder / _FOLDERS[Result]).glob("[!.]*.json")
         return [_read(path, Result).summary() for path in sorted(paths, key=str)]
 

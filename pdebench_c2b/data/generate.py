@@ -110,7 +110,7 @@ def _check_resources(files: dict[Path, Layout], folder: Path) -> None:
 
 
 def _block_samples(recipe: Recipe, samples: int, sample_bytes: int) -> int:
-    """Larger for long generations and for our one-dimensional solvers, where each task's cost would set the pace."""
+    """Larger for long generations and our one-dimensional solvers, where a task's fixed cost would dominate."""
     problem, fewest = recipe.problem, _FEWEST_IN_A_BLOCK
     if recipe.name in PROBLEMS.built_in and len(problem.mesh_grid(problem.resolution).axes) == 1:
         fewest = max(fewest, _POINTS_IN_A_LINE_BLOCK // problem.resolution)
