@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -75,10 +74,11 @@ def finetune(
             f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
         )
     model.use_device(choice("device", device, Device))
+    spec = ModelSpec.of(parent.name)
     # Only a plain fine-tuning descends, and torch must load before its threads are set.
     if model.recipe == "plain":
-        importlib.import_module("torch")
-    samples, training = _training(ModelSpec.of(parent.name), dataset, n, seed, noise, label_noise)
+        spec.import_torch_if_used()
+    samples, training = _training(spec, dataset, n, seed, noise, label_noise)
     planned = Checkpoint(parent.name, model, (*parent.history, training))
     return _kept(planned, lambda: model.finetune(samples, training.seed), out, force)
 

@@ -7,6 +7,7 @@ import numpy as np
 from pdebench_c2b.data.dataset import Metric
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
+from pdebench_c2b.models.numerics.linalg import blocks
 
 METRICS: tuple[str, ...] = get_args(Metric)
 _VALUES_AT_ONCE = 2**16
@@ -18,8 +19,7 @@ def relative_errors(prediction: Array, truth: Array, weights: Array) -> dict[str
     prediction = checked_prediction(prediction, truth.shape)
     require_nonzero(truth)
     errors = {metric: np.empty(len(truth)) for metric in METRICS}
-    step = max(1, _VALUES_AT_ONCE // weights.size)
-    for rows in (slice(start, start + step) for start in range(0, len(truth), step)):
+    for rows in blocks(len(truth), max(1, _VALUES_AT_ONCE // weights.size)):
         guess, actual = (values[rows].reshape(-1, weights.size) for values in (prediction, truth))
         scale = np.abs(actual).max(axis=1, keepdims=True)  # keeps the squares within range in any units
         misfits, sizes = (_norms(values / scale, weights.ravel()) for values in (guess - actual, actual))

@@ -18,6 +18,7 @@ from pdebench_c2b.bench.study import Study
 from pdebench_c2b.console import notify, progress
 from pdebench_c2b.files import require_writable
 from pdebench_c2b.limits import listed, require_memory
+from pdebench_c2b.models.numerics.linalg import blocks
 from pdebench_c2b.pool import Pool, WorkerError
 from pdebench_c2b.settings import as_json
 
@@ -77,7 +78,7 @@ class Curve:
         """Fits of one size, in groups that train together: one by one, unless the model gains by more."""
         most = min(len(fits), _LARGEST_STACK, _STACK_BYTES // self.fit_bytes(self.pretrain or fits[0][0].n))
         size = most if most > 1 and self.model.gains_from_stacking(most) else 1
-        return (fits[start : start + size] for start in range(0, len(fits), size))
+        return (fits[block] for block in blocks(len(fits), size))
 
     def job(self, trials: list[Trial]) -> Job:
         trial, scored = trials[0], (self.scored or self.source).dataset
