@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -84,10 +84,11 @@ class Wanted:
 
 
 def _recipe(dataset: Dataset) -> str:
-    described = vars(dataset.provenance) | {
+    described = asdict(dataset.provenance) | {
         "package_version": "",
         "samples": (dataset.n_train, dataset.n_test),
     }
+    del described["discretization_error"]
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -35,6 +35,8 @@ class Provenance:
     """The size of a learned basis; 0 if the data suggests none."""
     noise: float = 0.0
     sizes: tuple[int, ...] = ()
+    discretization_error: float | None = field(default=None, compare=False)
+    """The observations' relative distance from a converged solve; None if it was not measured."""
 
     @property
     def basis_size(self) -> int:
@@ -81,6 +83,9 @@ class Dataset(Layout):
     latent: Array | None = None
     checksum: str = ""
     """Of the file that these samples were read from."""
+    groups: Array | None = None
+    """One integer for each row. Rows with the same one are copies or images of one sample, and a validation split
+    keeps them together. The `train` that a model is given always has them."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -108,7 +113,8 @@ class Dataset(Layout):
             name: array.window(start, stop) if isinstance(array, LazyArray) else array[start:stop]
             for name, array in self.arrays.items()
         }
-        return replace(self, **parts, **counts)
+        groups = None if self.groups is None else self.groups[start:stop]
+        return replace(self, **parts, **counts, groups=groups)
 
     def training_subset(self, indices: Array) -> Self:
         """A copy of the chosen training samples, without their latents: what a model may see."""
@@ -121,6 +127,7 @@ class Dataset(Layout):
             target_grid=deepcopy(self.target_grid),
             observation=self.observation[indices],
             target=self.target[indices],
+            groups=np.arange(len(indices)) if self.groups is None else self.groups[indices],
             latent=None,
             latent_names=(),
             n_train=len(indices),

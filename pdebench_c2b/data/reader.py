@@ -68,7 +68,7 @@ def _read_layout(file: h5py.File, path: Path) -> Layout:
     if "format_version" not in file.attrs:
         raise BenchError(f"{path} is not a pdebench_c2b dataset; convert it with `c2b-bench import`.")
     check_format_version(path, read_attribute(file, "format_version"), FORMAT_VERSION)
-    stated = {key: read_attribute(file, key) for key in ATTRIBUTES}
+    stated = {key: read_attribute(file, key) for key in ATTRIBUTES if key in file.attrs}
     stated |= {key: json.loads(stated[key]) for key in JSON_ATTRIBUTES}
     if stated["format_version"] < 1:
         raise damaged(path, "it has no valid format version")

@@ -17,11 +17,14 @@ from pdebench_c2b.limits import MAX_SAMPLE_VALUES, MAX_SAMPLES, whole_number
 FORMAT_VERSION = 1
 JSON_ATTRIBUTES = ("settings", "sizes", "observation_axes", "target_axes", "latent_names")
 ATTRIBUTES = {"format_version", *JSON_ATTRIBUTES, *(each.name for each in dataclasses.fields(Provenance))}
+UNCHECKED = {"package_version", "discretization_error"}
+"""Attributes that say nothing of which samples these are, so the checksum leaves them out."""
 _RESERVED_NAMES = {"sample", "split", "weights", "parameter", "observation", "target", "latent"}
 
 
 def attributes(layout: Layout) -> dict[str, Any]:
-    values = dataclasses.asdict(layout.provenance) | {
+    known = {key: value for key, value in dataclasses.asdict(layout.provenance).items() if value is not None}
+    values = known | {
         "format_version": FORMAT_VERSION,
         "observation_axes": layout.observation_grid.names,
         "target_axes": layout.target_grid.names,
@@ -69,10 +72,10 @@ def check_layout(layout: Layout) -> None:
 
 
 class Checksum:
-    """SHA-256 of the content, fed block by block. It ignores how HDF5 stores it, and the package version."""
+    """SHA-256 of the content, fed block by block. It ignores how HDF5 stores it."""
 
     def __init__(self, layout: Layout) -> None:
-        described = {key: value for key, value in attributes(layout).items() if key != "package_version"}
+        described = {key: value for key, value in attributes(layout).items() if key not in UNCHECKED}
         self._header = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         for name, (_, values) in sorted(static_variables(layout).items()):
             if name != "parameter":
