@@ -1,6 +1,7 @@
 """A Dask cluster as lanes of the pool. Tasks carry their data, so workers need no shared files."""
 
 import pickle
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -14,7 +15,9 @@ Outcome = TypeVar("Outcome")
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 2
-_TASKS_PER_THREAD = 2  # one runs while the next travels
+_TASKS_PER_WORKER = 2  # one runs while the next travels
+_ONE_TASK_AT_A_TIME = threading.Lock()
+"""A worker's threads share the random generators and thread limits that each task sets."""
 
 
 class Cluster(Executor):
@@ -29,19 +32,22 @@ class Cluster(Executor):
             raise BenchError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
         self._address = address
         self._executor = self._client.get_executor(pure=False)
-        self._width, self._polled, self._has_workers = 1, 0.0, True
+        self._width, self._polled, self._advice = 1, 0.0, ""
 
     def lanes(self) -> list[Executor]:
         if time.monotonic() - self._polled > _POLL_SECONDS:
             self._polled = time.monotonic()
             try:
-                threads = sum(self._client.nthreads().values())
+                threads = list(self._client.nthreads().values())
             except Exception as error:
                 raise self._lost() from error
-            if self._has_workers and not threads:
-                notify(f"Waiting for workers to join {self._address}")
-            self._has_workers = threads > 0
-            self._width = max(self._width, _TASKS_PER_THREAD * threads)
+            advice = "" if threads else f"Waiting for workers to join {self._address}"
+            if max(threads, default=1) > 1:
+                advice = "A Dask worker runs one task at a time; for more, use `--nworkers N --nthreads 1`"
+            if advice and advice != self._advice:
+                notify(advice)
+            self._advice = advice
+            self._width = max(self._width, _TASKS_PER_WORKER * len(threads))
         return [self] * self._width
 
     def submit(self, function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
@@ -81,5 +87,6 @@ def _call(version: str, payload: bytes) -> Any:
 
     if version != __version__:
         raise BenchError(f"A worker has pdebench-c2b {__version__}; install {version} there.")
-    function, args, kwargs = cloudpickle.loads(payload)
-    return function(*args, **kwargs)
+    with _ONE_TASK_AT_A_TIME:
+        function, args, kwargs = cloudpickle.loads(payload)
+        return function(*args, **kwargs)
