@@ -1,6 +1,7 @@
 """The `c2b-bench` command. It parses, calls the library and prints, and imports the library only when it must."""
 
 import contextlib
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -94,6 +95,9 @@ def _repeat_lost_interrupt(unraisable: Any) -> None:
 
 
 def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop is as clean as Ctrl-C
     cli(prog_name="c2b-bench")
