@@ -14,6 +14,11 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else " " if char.isspace() else "�" for char in str(text))
 
 
+def percentage(error: float | None) -> str:
+    """A measured fraction, to two or three digits."""
+    return "not measured" if error is None else f"{100 * error:.3g}%"
+
+
 def notify(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 

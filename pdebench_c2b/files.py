@@ -32,6 +32,12 @@ def existing_file(path: PathLike) -> Path:
     return path
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Whether the file starts as safetensors does: with a length, then JSON."""
+    with path.open("rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
 def require_file_name(path: Path) -> None:
     if path.is_dir():
         raise BenchError(f"{path} is a folder; name the file to write.")

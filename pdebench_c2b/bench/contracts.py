@@ -54,6 +54,7 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
     with one_thread():
         direct = problem.forward(problem.target(together.latent, problem.resolution))
     _require(_agree(direct, together.observation, 0.01), f"{name}.observe disagrees with forward(target).")
+    recipe.resolved()  # refuses a solver that does not converge
 
 
 def check_model(model: ModelLike, problem: ProblemLike = "elliptic") -> None:

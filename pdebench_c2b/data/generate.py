@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from pdebench_c2b.console import notify, progress
+from pdebench_c2b.console import notify, percentage, progress
 from pdebench_c2b.data.blocks import Block, solve_block
-from pdebench_c2b.data.dataset import Dataset, Layout
+from pdebench_c2b.data.dataset import Dataset, Layout, Provenance
 from pdebench_c2b.data.journal import Journal
 from pdebench_c2b.data.reader import BLOCK_BYTES, load
 from pdebench_c2b.data.recipe import ProblemLike, Recipe, problem_list
-from pdebench_c2b.data.writer import dataset_writer
+from pdebench_c2b.data.refinement import TOLERANCE, grid_text
+from pdebench_c2b.data.schema import UNCHECKED
+from pdebench_c2b.data.writer import dataset_writer, record_error
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, exclusive, replacing, writing
 from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memory, whole_number
@@ -59,8 +61,21 @@ def planned_files(
 
 
 def write_files(recipe: Recipe, files: dict[Path, Layout], pool: Pool, force: bool = False) -> None:
+    """Write or extend those of the `planned_files` that need it, on a grid that resolves the recipe."""
     # Looking first needs no lock, so complete files serve from a read-only folder.
-    if not force and not _outdated(files, _existing(files)):
+    existing = {} if force else _existing(files, recipe.free)
+    if not recipe.free and not _outdated(files, existing):
+        return
+    recipe = _as_recorded(recipe, existing.values()) or _measured(recipe, pool)
+    files = {
+        path: recipe.layout(each.provenance.mesh, each.n_train, each.n_test) for path, each in files.items()
+    }
+    for path, dataset in existing.items():
+        _require_same_grid(path, dataset.provenance, recipe)
+        if dataset.provenance.discretization_error is None and recipe.error is not None:
+            with contextlib.suppress(BenchError):  # in a read-only folder, it is measured each time
+                record_error(path, recipe.error)
+    if not _outdated(files, existing):
         return
     with contextlib.ExitStack() as stack:
         for path in sorted(files):
@@ -76,16 +91,63 @@ def write_files(recipe: Recipe, files: dict[Path, Layout], pool: Pool, force: bo
             journal_path.unlink()
 
 
-def _existing(files: dict[Path, Layout]) -> dict[Path, Dataset]:
+def _existing(files: dict[Path, Layout], free: tuple[str, ...] = ()) -> dict[Path, Dataset]:
+    """The files that exist, provided that they hold what is wanted in all but the `free` settings."""
+
+    def identity(provenance: Provenance) -> dict[str, Any]:
+        settings = {key: value for key, value in provenance.settings.items() if key not in free}
+        return {key: value for key, value in vars(provenance).items() if key not in UNCHECKED} | {
+            "settings": settings
+        }
+
     existing = {path: load(path, lazy=True) for path in files if path.exists()}
     for path, dataset in existing.items():
-        found, wanted = vars(dataset.provenance), vars(files[path].provenance)
-        if keys := [key for key in found if key != "package_version" and found[key] != wanted[key]]:
+        found, wanted = identity(dataset.provenance), identity(files[path].provenance)
+        if keys := [key for key in found if found[key] != wanted[key]]:
             raise BenchError(
                 f"{path} holds other data (its {keys[0]} is {found[keys[0]]!r}, not {wanted[keys[0]]!r}); "
                 "move it, or replace it with `c2b-bench generate --force`."
             )
     return existing
+
+
+def _as_recorded(recipe: Recipe, existing: Iterable[Dataset]) -> Recipe | None:
+    """The recipe on the grid that an earlier command chose and measured, if one did."""
+    is_all_ours = recipe.free and recipe.free == recipe.problem.refinable
+    for stated in (dataset.provenance for dataset in existing):
+        error = stated.discretization_error
+        if error is not None and not (is_all_ours and error > TOLERANCE):
+            problem = replace(recipe.problem, **{key: stated.settings[key] for key in recipe.free})
+            return replace(recipe, problem=problem, free=(), error=error)
+    return None
+
+
+def _measured(recipe: Recipe, pool: Pool) -> Recipe:
+    if recipe.error is not None or not recipe.problem.refinable:
+        return recipe.resolved()
+    notify(f"Measuring the discretization error of {recipe.name}")
+    [(_, outcome)] = pool.map(_chosen_grid, [recipe], 1)
+    if isinstance(outcome, WorkerError):
+        raise outcome
+    grid, error = outcome
+    recipe = replace(recipe, problem=replace(recipe.problem, **grid), free=(), error=error)
+    notify(f"With {grid_text(recipe.problem)}, it is {percentage(error)}")
+    return recipe
+
+
+def _chosen_grid(recipe: Recipe) -> tuple[dict[str, int], float | None]:
+    """Plain values, as a user's class would come back from a cluster as another class."""
+    resolved = recipe.resolved()
+    return {key: getattr(resolved.problem, key) for key in recipe.free}, resolved.error
+
+
+def _require_same_grid(path: Path, stated: Provenance, recipe: Recipe) -> None:
+    for key in recipe.problem.refinable:
+        if (found := stated.settings.get(key)) != (needed := getattr(recipe.problem, key)):
+            raise BenchError(
+                f"{path} was solved with {key}={found}, and these settings need {needed}; "
+                "move it, or replace it with `c2b-bench generate --force`."
+            )
 
 
 def _outdated(files: dict[Path, Layout], existing: dict[Path, Dataset]) -> dict[Path, Layout]:

@@ -3,23 +3,29 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 
 from pdebench_c2b.data.dataset import Layout, Provenance
+from pdebench_c2b.data.refinement import refine
 from pdebench_c2b.data.schema import check_layout
 from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.files import file_stem
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_MESH, MAX_SEED, listed, whole_number
-from pdebench_c2b.problems import PROBLEMS, Problem
+from pdebench_c2b.problems import PROBLEMS, STANDARD_ERRORS, Problem
+from pdebench_c2b.problems.base import checked_values
 from pdebench_c2b.settings import as_json, changed_settings, configure, instance_settings, settings_of
 from pdebench_c2b.source import code_of
+from pdebench_c2b.threads import one_thread
 
 ProblemLike = str | type[Problem] | Problem
+
+_MEASURING_SPLIT = 2  # neither training nor test
+_MEASURED_SAMPLES, _MEASURED_LINES = 8, 32  # one-dimensional solves are cheap, and their errors vary more
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,10 @@ class Recipe:
     name: str
     version: str
     seed: int
+    free: tuple[str, ...] = ()
+    """The refinable settings that are still to be chosen, by `resolved`."""
+    error: float | None = None
+    """The discretization error, once it is known."""
 
     @classmethod
     def of(cls, problem: ProblemLike, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Self:
@@ -45,10 +55,27 @@ class Recipe:
             raise BenchError(f"settings must be a table of keys and values, not {settings!r}.")
         with blamed_on(f"Building {plugin.name} from its defaults"):
             given = instance_settings(problem) if isinstance(problem, Problem) else {}
-            configured = configure(plugin.cls, given | dict(settings or {}), plugin.name)
-            as_json(changed_settings(configured))
+            given |= settings or {}
+            configured = configure(plugin.cls, given, plugin.name)
+            changed = as_json(changed_settings(configured))
         seed = whole_number("seed", seed, 0, MAX_SEED)
-        return cls(configured, plugin.name, f"{plugin.cls.version}{edits}", seed)
+        recipe = cls(configured, plugin.name, f"{plugin.cls.version}{edits}", seed)
+        if plugin.name in STANDARD_ERRORS and not changed:
+            return replace(recipe, error=STANDARD_ERRORS[plugin.name])
+        return replace(recipe, free=_left_out(configured, given, plugin.name))
+
+    def resolved(self) -> Self:
+        """This recipe on a grid that resolves it, with its error. The seed plays no part."""
+        if self.error is not None:
+            return self
+        problem = self.problem
+        with one_thread(), blamed_on(f"The problem {self.name}"):
+            is_line = len(problem.mesh_grid(problem.resolution).axes) == 1
+            count = _MEASURED_LINES if is_line else _MEASURED_SAMPLES
+            latent = replace(self, seed=0).latents(_MEASURING_SPLIT, range(count))
+            checked_values(latent, (count, len(problem.latent_names)), f"{self.name}.draw")
+            problem, error = refine(problem, self.free, latent, self.name)
+        return replace(self, problem=problem, free=(), error=error)
 
     def latents(self, split: int, indices: range | list[int]) -> Array:
         """Each sample has its own random stream, so that it depends on nothing but its address."""
@@ -72,6 +99,7 @@ class Recipe:
             "settings": as_json(settings_of(problem)),
             "seed": self.seed,
             "problem_version": self.version,
+            "discretization_error": self.error,
             **{key: getattr(problem, key) for key in ("metric", "d_low", "noise", "sizes")},
         }
         try:
@@ -85,15 +113,34 @@ class Recipe:
         return layout
 
     def file_name(self, mesh: int) -> str:
+        """Named for what was asked, so that finding a file needs no solve. Call it before `resolved`."""
         tags = [file_stem(self.name), f"mesh{mesh}", *([f"seed{self.seed}"] if self.seed else [])]
-        if changed := changed_settings(self.problem):
-            tags.append(hashlib.sha256(json.dumps(as_json(changed), sort_keys=True).encode()).hexdigest()[:6])
+        asked = changed_settings(self.problem)
+        if asked or self.name not in STANDARD_ERRORS:  # a grid held at its default is not the refined one
+            asked |= {
+                key: getattr(self.problem, key) for key in self.problem.refinable if key not in self.free
+            }
+        if asked:
+            tags.append(hashlib.sha256(json.dumps(as_json(asked), sort_keys=True).encode()).hexdigest()[:6])
         return "-".join(tags) + ".h5"
 
 
+def _left_out(problem: Problem, given: Iterable[str], name: str) -> tuple[str, ...]:
+    """The refinable settings that are not among the `given` keys, which may be spelled in any way."""
+    keys, values = problem.refinable, settings_of(problem)
+    if not isinstance(keys, tuple) or not all(isinstance(values.get(key), int) for key in keys):
+        raise BenchError(f"{name}.refinable must be a tuple that names whole-number settings, not {keys!r}.")
+    typed = {key.strip().lower().replace("-", "_") for key in given}
+    return tuple(key for key in keys if key.lower() not in typed)
+
+
 def get_problem(problem: ProblemLike, **settings: Any) -> Problem:
-    """A problem by name, as `file.py:Class` or as `module:Class`, with the given settings."""
-    return Recipe.of(problem, settings).problem
+    """A problem by name, as `file.py:Class` or as `module:Class`, with the given settings.
+
+    Its grid is the one that `generate` uses, which takes a few solves to find unless it is given or standard.
+    """
+    recipe = Recipe.of(problem, settings)
+    return (recipe.resolved() if recipe.free else recipe).problem
 
 
 def problem_list(problems: ProblemLike | Iterable[ProblemLike] | None) -> list[ProblemLike]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pdebench_c2b.console import progress
+from pdebench_c2b.console import percentage, progress
+from pdebench_c2b.data import refinement
 from pdebench_c2b.data.blocks import Block, solve_block
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.reader import blocks, load
@@ -15,6 +16,7 @@ from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, existing_file
 from pdebench_c2b.limits import MAX_SAMPLES, whole_number
 from pdebench_c2b.problems import PROBLEMS
+from pdebench_c2b.settings import changed_settings
 
 TOLERANCE = 1e-6
 """Of a sample's largest value. On another machine, an iterative solver may stop one step sooner or later."""
@@ -28,18 +30,23 @@ class Verification:
     solved: int = 0
     difference: float = 0.0
     why_unsolved: str = ""
+    discretization_error: float | None = None
 
     def __str__(self) -> str:
         if not self.solved:
             return f"{self.path}: the checksum matches. Only the checksum was checked: {self.why_unsolved}."
         return (
             f"{self.path}: the checksum matches, and so do {self.solved} samples that were solved again "
-            f"(largest relative difference {self.difference:.1g})."
+            f"(largest relative difference {self.difference:.1g}). "
+            f"The discretization error is {percentage(self.discretization_error)}."
         )
 
 
 def verify(path: PathLike, samples: int = 8, problem: ProblemLike | None = None) -> Verification:
-    """Check the checksum, then draw and solve `samples` samples again. A mismatch raises `BenchError`."""
+    """Check the checksum, then draw and solve `samples` samples again, and measure the discretization error.
+
+    A mismatch raises `BenchError`, and so does a large error that the file does not state.
+    """
     path, samples = existing_file(path), whole_number("samples", samples, 1, MAX_SAMPLES)
     dataset = load(path, lazy=True)
     name = dataset.provenance.problem
@@ -55,7 +62,21 @@ def verify(path: PathLike, samples: int = 8, problem: ProblemLike | None = None)
         for split, indices in chosen:
             largest = max(largest, _compare(dataset, recipe, split, indices, path))
             advance(len(indices))
-    return Verification(path, solved, largest)
+    error = recipe.resolved().error
+    _require_stated(error, dataset, recipe, path)
+    return Verification(path, solved, largest, discretization_error=error)
+
+
+def _require_stated(error: float | None, dataset: Dataset, recipe: Recipe, path: Path) -> None:
+    """A coarse grid is a fault unless the file owns up to it, or its author set the resolution."""
+    stated = dataset.provenance.discretization_error
+    if error is None or (stated is None and "resolution" in changed_settings(recipe.problem)):
+        return
+    if error > max(refinement.TOLERANCE, 2 * (stated or 0)):
+        raise BenchError(
+            f"{path} is intact, but its grid leaves a discretization error of about {percentage(error)}, "
+            "which the file does not state; make it again with --force."
+        )
 
 
 def _recipe(dataset: Dataset, problem: ProblemLike, path: Path) -> Recipe:

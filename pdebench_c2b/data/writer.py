@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import numpy as np
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.data.hdf5 import write_attribute
 from pdebench_c2b.data.schema import Checksum, attributes, check_layout, static_variables
+from pdebench_c2b.files import exclusive, replacing
 from pdebench_c2b.grid import Array
 
 _LIBRARY_VERSIONS = "v108", "v108"  # the oldest HDF5 format whose own metadata carries checksums
@@ -23,12 +24,8 @@ _SPARE_BYTES = 2**16
 def dataset_writer(path: Path, layout: Layout) -> Iterator[Callable[[Mapping[str, Array]], None]]:
     """Yield a function that appends a block of samples, given by array name. Training samples go first."""
     check_layout(layout)
-    # HDF5 crashes after a failed write, so it only ever writes to memory or to space that is already ours.
-    with path.open("wb") as reserved:
-        size = reserved.write(_skeleton(layout)) + len(layout) * layout.sample_bytes + _SPARE_BYTES
-        reserved.flush()
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(reserved.fileno(), 0, size)
+    path.write_bytes(_skeleton(layout))
+    _reserve(path, len(layout) * layout.sample_bytes + _SPARE_BYTES)
     checksum, written = Checksum(layout), 0
 
     def append(block: Mapping[str, Array]) -> None:
@@ -45,6 +42,25 @@ def dataset_writer(path: Path, layout: Layout) -> Iterator[Callable[[Mapping[str
         if written != len(layout):
             raise RuntimeError(f"{written} samples were written to a file for {len(layout)}")
         write_attribute(file, "checksum", checksum.hexdigest())
+
+
+def record_error(path: Path, error: float) -> None:
+    """Add the discretization error to a dataset file that lacks it. Its samples and checksum stay."""
+    with exclusive(path), replacing(path.resolve()) as temporary:
+        shutil.copy(path, temporary)
+        _reserve(temporary, _SPARE_BYTES)
+        with h5py.File(temporary, "r+", libver=_LIBRARY_VERSIONS, locking=False) as file:
+            write_attribute(file, "discretization_error", error)
+
+
+def _reserve(path: Path, size: int) -> None:
+    """HDF5 crashes after a failed write, so it only ever writes to memory or to space that is already ours.
+
+    Writing zeros claims that space on file systems that lack fallocate too, such as NFS.
+    """
+    zeros = memoryview(bytes(min(size, 2**20)))
+    with path.open("ab") as file:
+        file.writelines(zeros[: size - start] for start in range(0, size, len(zeros)))
 
 
 def _skeleton(layout: Layout) -> memoryview:

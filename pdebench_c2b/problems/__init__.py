@@ -18,5 +18,17 @@ PROBLEMS = Registry(
     },
 )
 PAPER_PROBLEMS = ("rte", "elliptic", "heat")
+STANDARD_ERRORS = {
+    "rte": 2.5e-3,
+    "elliptic": 1.4e-4,
+    "heat": 2.4e-5,
+    "darcy": 1.1e-3,
+    "eit": 1.0e-3,
+    "optical": 2.0e-3,
+    "scattering": 3.3e-4,
+    "burgers": 2.6e-5,
+}
+"""The discretization errors under the default settings, from `python solvers/run_all.py accuracy`.
+These datasets are released, so they are never refined."""
 
-__all__ = ["PAPER_PROBLEMS", "PROBLEMS", "Problem"]
+__all__ = ["PAPER_PROBLEMS", "PROBLEMS", "STANDARD_ERRORS", "Problem"]

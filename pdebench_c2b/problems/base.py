@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from msgspec import Meta
 
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.errors import BenchError, ConvergenceError
 from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.limits import MAX_RESOLUTION, require_memory
 from pdebench_c2b.settings import validate_settings
@@ -39,6 +39,9 @@ class Problem(ABC):
     """The default level of observation noise."""
     sizes: ClassVar[tuple[int, ...]] = (64, 128, 256, 512, 1024)
     """The default training sizes of a sweep."""
+    refinable: ClassVar[tuple[str, ...]] = ("resolution",)
+    """The whole-number settings that bring the solver nearer to the equation as they rise. Those that the user
+    leaves out are raised until the data is resolved. Empty if the grid is part of the problem's definition."""
 
     resolution: Resolution = 64
 
@@ -105,5 +108,5 @@ def checked_values(values: Array, shape: tuple[int, ...], source: str) -> Array:
     if values.shape != shape:
         raise BenchError(f"{source} returned shape {values.shape} where its grid or names say {shape}.")
     if not np.isfinite(values).all():
-        raise BenchError(f"{source} returned a value that is not finite; check the settings.")
+        raise ConvergenceError(f"{source} returned a value that is not finite; check the settings.")
     return values

@@ -27,6 +27,7 @@ class Heat(Problem):
     smallest_mesh = 2
     d_low = 20
     sizes = (15, 30, 75, 225, 450)
+    refinable = ("resolution", "steps")
 
     resolution: Resolution = 505
     sensors: Annotated[int, Meta(ge=3, le=1024)] = 64  # the two at the ends read zero

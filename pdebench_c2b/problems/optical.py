@@ -27,6 +27,7 @@ class Optical(Problem):
     name = "optical"
     default_mesh = 32
     noise = 0.01
+    refinable = ("resolution", "directions")
 
     resolution: Resolution = 48
     sensors: Sensors = 40

@@ -31,6 +31,7 @@ class Rte(Problem):
     metric = "l1"
     d_low = 50
     sizes = (18, 36, 72, 144, 288)
+    refinable = ("resolution", "directions")
 
     resolution: Resolution = 80
     sensors: Sensors = 11

@@ -1,6 +1,7 @@
 """What `list` and `info` show."""
 
-from pdebench_c2b.files import PathLike, existing_file
+from pdebench_c2b.console import percentage
+from pdebench_c2b.files import PathLike, existing_file, is_checkpoint
 from pdebench_c2b.limits import readable_bytes
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.plugins import Registry
@@ -30,9 +31,7 @@ def model_sheet() -> Sheet:
 
 def file_facts(path: PathLike) -> dict[str, object]:
     path = existing_file(path)
-    with path.open("rb") as file:
-        is_checkpoint = file.read(9)[8:] == b"{"  # safetensors: a length, then JSON
-    facts = _checkpoint_facts(path) if is_checkpoint else _dataset_facts(path)
+    facts = _checkpoint_facts(path) if is_checkpoint(path) else _dataset_facts(path)
     return {"file": f"{path} ({readable_bytes(path.stat().st_size)})"} | facts
 
 
@@ -53,6 +52,7 @@ def _dataset_facts(path: PathLike) -> dict[str, object]:
         "observation": layout.observation_grid,
         "target": f"{layout.target_grid} (mesh {provenance.mesh})",
         "latents": f"{len(names)}: {', '.join(names[:10])}{', …' * (len(names) > 10)}" if names else "none",
+        **({"discretization error": percentage(provenance.discretization_error)} if is_generated else {}),
         "metric": provenance.metric,
         "noise": f"{100 * provenance.noise:g}% by default, added when a trial runs",
         "written by": f"pdebench-c2b {provenance.package_version}",

@@ -36,7 +36,7 @@ def solve_helmholtz(
         raise BenchError(f"angles must be a list of at least one number, not of shape {angles.shape}.")
     kh = positive_number("wavenumber", wavenumber) / n
     if (phase := kh * math.sqrt(np.abs(1 + q).max(initial=1))) > math.pi:
-        raise BenchError(
+        raise ConvergenceError(
             f"The grid has {2 * math.pi / phase:.2g} cells in the shortest wavelength; raise the resolution "
             "or lower the wavenumber until it has at least 2, and about 12 for accuracy."
         )
