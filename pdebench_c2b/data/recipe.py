@@ -25,7 +25,7 @@ from pdebench_c2b.threads import one_thread
 ProblemLike = str | type[Problem] | Problem
 
 _MEASURING_SPLIT = 2  # neither training nor test
-_MEASURED_SAMPLES, _MEASURED_LINES = 8, 32  # one-dimensional solves are cheap, and their errors vary more
+_MEASURED_SAMPLES, _MEASURED_LINES = 8, 64  # one-dimensional solves are cheap, and their errors vary more
 
 
 @dataclass(frozen=True)

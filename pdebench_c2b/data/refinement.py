@@ -17,7 +17,6 @@ from pdebench_c2b.limits import MAX_REFINED_POINTS, MAX_RESOLUTION, MemoryShorta
 from pdebench_c2b.problems.base import Problem, checked_values
 
 TOLERANCE = 0.005
-"""Of the worst measured sample, which leaves the mean over a whole dataset a margin."""
 
 _FASTEST, _ASSUMED, _SLOWEST = 1 / 16, 1 / 2, 2 / 3  # the share of the error that one doubling leaves
 _CHEAP_POINTS = 2**17  # a larger grid is judged by coarser ones alone
@@ -27,7 +26,7 @@ Rungs = dict[str, int]
 
 
 def refine(problem: Problem, free: tuple[str, ...], latent: Array, name: str) -> tuple[Problem, float | None]:
-    """Raise the `free` settings until they leave each sample of `latent` within `TOLERANCE`, or refuse.
+    """Raise the `free` settings until they leave samples like `latent` within `TOLERANCE`, or refuse.
 
     Return that problem and its mean relative L2 error, which includes that of the settings that are not free.
     The error is None if one of those can be neither halved nor doubled.
@@ -35,17 +34,18 @@ def refine(problem: Problem, free: tuple[str, ...], latent: Array, name: str) ->
     if not problem.refinable:
         return problem, 0.0
     ladder = _Ladder(problem, free, latent, name)
-    rungs = dict.fromkeys(problem.refinable, 0)
+    rungs, steps = dict.fromkeys(problem.refinable, 0), dict.fromkeys(free, 1)
     while True:
         errors = {key: ladder.error(rungs, key) for key in free}
         known = {key: error for key, error in errors.items() if error is not None}
-        if len(known) < len(free):
-            steps = needed = {key: 1 for key in free if key not in known}
+        if unknown := [key for key in free if key not in known]:
+            # If the last step broke the solver, the same setting may mend it.
+            steps = needed = dict.fromkeys([key for key in unknown if key in steps] or unknown, 1)
             obstacle = f"its error cannot be measured ({ladder.failure.rstrip('.')})"
-        elif not free or (largest := _total(list(known.values())).max()) < TOLERANCE:
+        elif not free or (largest := _worst(_total(list(known.values())))) < TOLERANCE:
             break
         else:
-            worst = {key: _sizes(error.likely).max() for key, error in known.items()}
+            worst = {key: _worst(_sizes(error.likely)) for key, error in known.items()}
             steps = {key: 1 for key in free if worst[key] >= max(worst.values()) / 2}
             needed = {key: error.fewest_rungs for key, error in known.items() if key in steps}
             obstacle = f"a sample is off by about {min(largest, 1):.1%}"
@@ -153,8 +153,8 @@ class _Ladder:
 
 def _nearest_accepted(problem: Problem, key: str, aim: float) -> Problem | None:
     """A problem may take only some values, such as odd multiples of 4."""
-    reach = min(4.5, 0.2 * aim)
-    for value in sorted(range(math.ceil(aim - reach), int(aim + reach) + 1), key=lambda n: abs(n - aim)):
+    low, high = max(aim - 4, aim / 1.5), min(aim + 4, aim * 1.5)
+    for value in sorted(range(math.ceil(low), int(high) + 1), key=lambda n: abs(n - aim)):
         with contextlib.suppress(ValueError, AssertionError):
             return replace(problem, **{key: value})
     return None
@@ -187,6 +187,11 @@ def _rate(earlier: Array | None, later: Array) -> float:
 def _total(errors: list[_Error]) -> Array:
     """Each sample's error from all these settings together."""
     return _sizes(np.sum([error.likely for error in errors], axis=0))
+
+
+def _worst(errors: Array) -> float:
+    """A dataset has far more samples than we measure, so its worst lies beyond ours."""
+    return max(errors.max(), errors.mean() + 3 * errors.std())
 
 
 def _refusal(name: str, free: tuple[str, ...], reached: Problem, obstacle: str) -> BenchError:

@@ -21,6 +21,11 @@ class Slow:
 
     def predict(self, observation):
         return np.stack([self.mean] * len(observation))
+
+class Drawing(Slow):
+    def fit(self, train, seed):
+        time.sleep(0.05)  # another thread would seed the generator meanwhile
+        self.mean = train.target.mean(axis=0) * np.random.random()
 """
 
 
@@ -33,7 +38,7 @@ def wait_for(condition):
 
 @pytest.fixture
 def cluster(tmp_path_factory):
-    """A scheduler and two workers on loopback, each in a folder of its own."""
+    """A scheduler and two workers of three threads on loopback, each in a folder of its own."""
     processes, folders = [], [tmp_path_factory.mktemp("node") for _ in range(3)]
 
     def start(*words):
@@ -47,7 +52,7 @@ def cluster(tmp_path_factory):
         wait_for(lambda: described.exists() and described.read_text().endswith("}"))
         address = json.loads(described.read_text())["address"]
         for _ in range(2):
-            start("worker", address, "--nthreads", "1", "--no-nanny")
+            start("worker", address, "--nthreads", "3", "--no-nanny")
         with distributed.Client(address) as client:
             client.wait_for_workers(2, timeout=120)
         yield address, processes, folders
@@ -66,6 +71,11 @@ def test_a_cluster_gives_the_local_numbers_even_if_a_worker_is_killed(cluster, e
     assert local.read_bytes() == remote.read_bytes()
 
     (empty / "slow.py").write_text(SLOW_MODEL)
+    line = "run --problem heat --set time=1 --train 4 --test 2 --model slow.py:Drawing --sizes 4 --seeds 8"
+    here = bench.frame(f"{line} --data-dir here --results-dir here")
+    there = bench.frame(f"{line} --results-dir there --scheduler {address}")
+    assert here.error.item() == there.error.item()
+
     line = "run --problem elliptic --model kernel --sizes 16 --seeds 8"
     sweep = bench.start(f"{line} --model slow.py:Slow --scheduler {address}")
     wait_for(lambda: list(folders[1].glob("fitting-*")))
