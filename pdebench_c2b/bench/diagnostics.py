@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pdebench_c2b.bench.metrics import METRICS, relative_errors
+from pdebench_c2b.bench.metrics import METRICS, has_relative_error, relative_errors
 from pdebench_c2b.bench.records import Diagnostics
 from pdebench_c2b.bench.sources import Source
-from pdebench_c2b.grid import Array
+from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
 
 _MOST_SAMPLES = 1024
@@ -19,10 +19,11 @@ def diagnose(source: Source) -> Diagnostics:
     d_low = dataset.provenance.basis_size
     count = min(_MOST_SAMPLES, max(4 * d_low, 64, _MOST_VALUES // dataset.target_grid.size))
     train, test = dataset.train.target[:count], dataset.test.target[: count // 2]
-    test = test[test.reshape(len(test), -1).any(axis=1)]
+    test = test[has_relative_error(test, dataset.target_grid)]
     sizes = sorted({*_BASIS_SIZES, d_low} - {size for size in (*_BASIS_SIZES, d_low) if size > len(train)})
-    errors = projection_errors(train, test, dataset.target_grid.weights, sizes) if len(test) else {}
-    dimension = intrinsic_dimension(dataset.train.observation[:_MOST_SAMPLES])
+    errors = projection_errors(train, test, dataset.target_grid, sizes) if len(test) else {}
+    observation = dataset.train.observation[:_MOST_SAMPLES]
+    dimension = intrinsic_dimension(observation / _units(observation, dataset.observation_grid))
     return Diagnostics(source.data, dimension, d_low, sizes if errors else [], errors)
 
 
@@ -40,16 +41,25 @@ def intrinsic_dimension(samples: Array) -> float | None:
     return float(1 / inverse) if inverse > 0 else None
 
 
-def projection_errors(train: Array, test: Array, weights: Array, sizes: list[int]) -> dict[str, list[float]]:
+def projection_errors(train: Array, test: Array, grid: Grid, sizes: list[int]) -> dict[str, list[float]]:
     """The error of test targets projected on the training mean and the leading principal components."""
-    train, test, weights = train.reshape(len(train), -1), test.reshape(len(test), -1), weights.ravel()
-    mean, root = train.mean(axis=0), np.sqrt(weights)
+    root = (np.sqrt(grid.weights) / _units(train, grid)).ravel()
+    train, test = train.reshape(len(train), -1), test.reshape(len(test), -1)
+    mean = train.mean(axis=0)
     modes = principal_components((train - mean) * root, max(sizes))[1]
     scores = (test - mean) * root @ modes.T
     errors: dict[str, list[float]] = {metric: [] for metric in (*METRICS, "zeta")}
     for size in sizes:
-        projected = mean + scores[:, :size] @ modes[:size] / root
-        for metric, values in relative_errors(projected, test, weights).items():
+        projected = mean + scores[:, :size] @ modes[:size] / np.where(root > 0, root, np.inf)
+        for metric, values in relative_errors(projected, test, grid).items():
             errors[metric].append(float(values.mean()))
         errors["zeta"].append(float(np.abs(projected - test).max()))
     return errors
+
+
+def _units(samples: Array, grid: Grid) -> Array | float:
+    """The size of each channel or field, so that they count alike."""
+    if grid.quantities == 1 or not len(samples):
+        return 1.0
+    sizes = np.abs(samples).reshape(-1, grid.quantities).mean(axis=0)
+    return np.where(sizes > 0, sizes, 1)

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint, require_built_in
 from pdebench_c2b.bench.jobs import scored_samples
 from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
@@ -26,7 +24,6 @@ from pdebench_c2b.files import (
 )
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEED, noise_level, whole_number
-from pdebench_c2b.models.base import require_same_sensors
 from pdebench_c2b.models.networks.basis_network import BasisNetwork
 from pdebench_c2b.settings import choice, settings_of
 from pdebench_c2b.threads import one_thread
@@ -103,22 +100,11 @@ def predict(
     from pdebench_c2b.data.predictions import prediction_writer
 
     model = _loaded(checkpoint).model
-    sensors, mesh = model.layout.observation_grid, model.layout.target_grid
+    mesh = model.layout.target_grid
     write = None if out is None else prediction_writer(as_path(out))
-    source: Any = observations
-    if isinstance(source, Dataset):
-        require_same_sensors(sensors, source.observation_grid)
-        source = source.observation
-    if hasattr(source, "__array__"):
-        source = {"observations": np.asarray(source)}
-    values, grid = read_observations(
-        source, key, sample_axis, header=header, row_labels=row_labels, decimal=decimal
+    values = read_observations(
+        observations, model.layout, key, sample_axis, header=header, row_labels=row_labels, decimal=decimal
     )
-    if grid is not None:
-        require_same_sensors(sensors, grid)
-    # A table holds each sample as one row, and reading drops axes of length 1.
-    if values.shape[1:] in ((sensors.size,), tuple(size for size in sensors.shape if size > 1)):
-        values = values.reshape(-1, *sensors.shape)
     with one_thread():
         prediction = checked_prediction(model.predict(values), (len(values), *mesh.shape))
     if out is not None and write is not None:

@@ -6,25 +6,38 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Metric
 from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array
+from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.models.numerics.linalg import blocks
 
 METRICS: tuple[str, ...] = get_args(Metric)
 _VALUES_AT_ONCE = 2**16
 
 
-def relative_errors(prediction: Array, truth: Array, weights: Array) -> dict[str, Array]:
-    """‖prediction − truth‖ / ‖truth‖ in the L1, L2 and maximum norms."""
+def relative_errors(prediction: Array, truth: Array, grid: Grid | Array) -> dict[str, Array]:
+    """‖prediction − truth‖ / ‖truth‖ in the L1, L2 and maximum norms, each of shape (sample,).
+
+    Both arrays are (sample, *grid.shape). Several fields count alike: the error is the mean of their own errors.
+    For a single field, its quadrature weights may stand for the grid.
+    """
+    return {metric: errors.mean(axis=1) for metric, errors in field_errors(prediction, truth, grid).items()}
+
+
+def field_errors(prediction: Array, truth: Array, grid: Grid | Array) -> dict[str, Array]:
+    """As `relative_errors`, but of shape (sample, field). Points without weight count in no norm."""
     truth = np.asarray(truth, dtype=float)
-    prediction = checked_prediction(prediction, truth.shape)
-    require_nonzero(truth)
-    errors = {metric: np.empty(len(truth)) for metric in METRICS}
-    for rows in blocks(len(truth), max(1, _VALUES_AT_ONCE // weights.size)):
-        guess, actual = (values[rows].reshape(-1, weights.size) for values in (prediction, truth))
-        scale = np.abs(actual).max(axis=1, keepdims=True)  # keeps the squares within range in any units
-        misfits, sizes = (_norms(values / scale, weights.ravel()) for values in (guess - actual, actual))
-        for metric in METRICS:
-            errors[metric][rows] = misfits[metric] / sizes[metric]
+    prediction, weights = checked_prediction(prediction, truth.shape), _weights_by_field(grid)
+    require_nonzero(truth, grid)
+    errors = {metric: np.empty((len(truth), weights.shape[1])) for metric in METRICS}
+    for field, weight in enumerate(weights.T):
+        inside = slice(None) if weight.all() else weight > 0
+        for rows in blocks(len(truth), max(1, _VALUES_AT_ONCE // len(weight))):
+            guess, actual = (
+                values[rows].reshape(-1, *weights.shape)[:, inside, field] for values in (prediction, truth)
+            )
+            scale = np.abs(actual).max(axis=1, keepdims=True)  # keeps the squares within range in any units
+            misfits, sizes = (_norms(values / scale, weight[inside]) for values in (guess - actual, actual))
+            for metric in METRICS:
+                errors[metric][rows, field] = misfits[metric] / sizes[metric]
     return errors
 
 
@@ -41,13 +54,23 @@ def checked_prediction(prediction: object, shape: tuple[int, ...]) -> Array:
     return values.astype(float, copy=False)
 
 
-def require_nonzero(truth: Array) -> None:
-    zero = np.flatnonzero(~truth.reshape(len(truth), -1).any(axis=1))
-    if zero.size:
+def has_relative_error(truth: Array, grid: Grid | Array) -> Array:
+    """For each of the targets (sample, *grid.shape), whether none of its fields is zero everywhere."""
+    weights = _weights_by_field(grid)
+    return ((truth.reshape(-1, *weights.shape) != 0) & (weights > 0)).any(axis=1).all(axis=1)
+
+
+def require_nonzero(truth: Array, grid: Grid | Array) -> None:
+    if (zero := np.flatnonzero(~has_relative_error(truth, grid))).size:
+        what = "The target" if _weights_by_field(grid).shape[1] == 1 else "A field"
         raise BenchError(
-            f"The target of test sample {zero[0]} is zero everywhere, so it has no relative error; "
+            f"{what} of test sample {zero[0]} is zero everywhere, so it has no relative error; "
             "leave such samples out, or score a larger region."
         )
+
+
+def _weights_by_field(grid: Grid | Array) -> Array:
+    return grid.weights.reshape(-1, grid.quantities) if isinstance(grid, Grid) else grid.reshape(-1, 1)
 
 
 def _norms(values: Array, weights: Array) -> dict[str, Array]:

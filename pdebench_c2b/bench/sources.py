@@ -14,10 +14,12 @@ from pdebench_c2b.bench.records import Data, Region
 from pdebench_c2b.console import notify
 from pdebench_c2b.data.dataset import Dataset, Layout
 from pdebench_c2b.data.generate import DEFAULT_TEST, DEFAULT_TRAIN, planned_files, write_files
-from pdebench_c2b.data.reader import load, read_layout
+from pdebench_c2b.data.reader import blocks, load, read_layout
 from pdebench_c2b.data.recipe import ProblemLike, Recipe
+from pdebench_c2b.data.repeats import repeat_groups, require_no_leak, sketch
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, existing_file
+from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import listed
 from pdebench_c2b.pool import Pool
 
@@ -52,7 +54,8 @@ class Source:
     def require_scorable(self) -> None:
         if not self.dataset.n_test:
             raise BenchError(f"{self.data.file} has no test samples; generate or import it with --test.")
-        require_nonzero(self.dataset.test.target[:])
+        require_nonzero(self.dataset.test.target[:], self.dataset.target_grid)
+        require_unseen(self, self)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def _recipe(dataset: Dataset) -> str:
         "package_version": "",
         "samples": (dataset.n_train, dataset.n_test),
     }
-    del described["discretization_error"]
+    del described["discretization_error"], described["columns"]
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -140,12 +143,15 @@ def training_sizes(path: Path, layout: Layout, asked: Sequence[int]) -> list[int
 
 
 def require_unseen(train: Source, test: Source) -> None:
-    """Two files may share samples, and a score on samples that were trained on means nothing."""
-    if train.data.checksum == test.data.checksum:
-        return
-    scored = {row.tobytes() for row in test.dataset.test.observation[:]}
-    if shared := sum(row.tobytes() in scored for row in train.dataset.train.observation[:]):
-        raise BenchError(
-            f"{shared} training samples of {train.data.file} are test samples of {test.data.file}; "
-            "split the two files alike."
-        )
+    """Refuse test samples that repeat training samples. Both sources have the same sensors, and may be one."""
+    parts = train.dataset.train, test.dataset.test
+
+    def sketched(role: str) -> Array:
+        rows = (part.arrays[role][rows] for part in parts for rows in blocks(len(part), part.sample_bytes))
+        return sketch(rows, train.dataset.grids[role])
+
+    is_one_mesh = train.dataset.target_grid.matches(test.dataset.target_grid)
+    groups = repeat_groups(sketched("observation"), sketched("target") if is_one_mesh else None)
+    is_test = np.arange(len(groups)) >= len(parts[0])
+    remedy = "import it again with --test N --split random" if train is test else "split the two files alike"
+    require_no_leak(groups, is_test, train.data.file, test.data.file, remedy)

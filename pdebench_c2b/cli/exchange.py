@@ -20,15 +20,21 @@ def _per_axis(name: str, meaning: str) -> Any:
     "--target", metavar="KEY", required=True, help="What a model recovers: a key, or a second file."
 )
 @click.option("--out", metavar="FILE", required=True, help="The dataset file to write.")
-@click.option("--sample-axis", default=0, show_default=True, help="The axis of samples; -1 is the last.")
+@click.option("--sample-axis", type=int, help="The axis of samples; -1 is the last.  [default: 0]")
 @click.option("--target-sample-axis", type=int, help="The same for the target, where it differs.")
-@click.option("--test", type=int, metavar="N", help="Take the last N samples as the test set.")
+@click.option("--test", type=int, metavar="N", help="Take N samples as the test set.")
+@click.option("--split", metavar="last|random", help="Which N.  [default: last, unless the file is sorted]")
 @click.option("--test-from", metavar="SOURCE", help="Take the test set from another file or folder.")
 @click.option("--test-observation", metavar="KEY", help="The test set's observation, where its key differs.")
 @click.option("--test-target", metavar="KEY", help="The test set's target, where its key differs.")
+@click.option("--observation-shape", metavar="N,N", help="The shape of an observation that was saved flat.")
+@click.option("--target-shape", metavar="N,N", help="The shape of a target that was saved flat.")
+@click.option("--observation-axes", metavar="NAMES", help="An observation's axes, such as channel,x,y.")
+@click.option("--target-axes", metavar="NAMES", help="A target's axes, such as x,y,field.")
 @_per_axis("--observation-coordinates", "A vector, or scattered points, for the observation")
 @_per_axis("--target-coordinates", "A vector, or scattered points, for the target")
 @_per_axis("--target-weights", "Quadrature weights for the error")
+@click.option("--fill-value", type=float, help="A number that marks missing values, such as -999.")
 @click.option("--name", help="The problem's name on the leaderboard.  [default: the stem of --out]")
 @click.option("--metric", default="l2", metavar="l1|l2|max", show_default=True, help="The norm of the error.")
 @click.option("--d-low", default=0, help="The size of C2BNet's basis.  [default: the model's own]")
@@ -39,6 +45,7 @@ def import_command(source: str, **options: Any) -> None:
 
     SOURCE is a .npz, .npy, .mat, HDF5, netCDF, .pt or CSV file, or a folder whose files are the keys.
     A KEY may be nested and may end in an index, as in 'fields/density[:, -1]'.
+    With a star, as in '*/u', each group or file that matches is one sample.
     """
     from pdebench_c2b.data.importing import import_dataset
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta
 
+from pdebench_c2b.data.repeats import repeat_groups, sketch
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.version import __version__
@@ -37,6 +38,8 @@ class Provenance:
     sizes: tuple[int, ...] = ()
     discretization_error: float | None = field(default=None, compare=False)
     """The observations' relative distance from a converged solve; None if it was not measured."""
+    columns: tuple[str, ...] | None = field(default=None, compare=False)
+    """The names of the observation's columns, where it came from a table that has them."""
 
     @property
     def basis_size(self) -> int:
@@ -63,10 +66,13 @@ class Layout:
         return np.repeat(np.array([0, 1], np.int8), [self.n_train, self.n_test])
 
     @property
+    def grids(self) -> dict[str, Grid]:
+        return {"observation": self.observation_grid, "target": self.target_grid}
+
+    @property
     def sample_axes(self) -> dict[str, dict[str, int]]:
         """The named axes of one sample of each array."""
-        grids = {"observation": self.observation_grid, "target": self.target_grid}
-        axes = {name: dict(zip(grid.names, grid.shape, strict=True)) for name, grid in grids.items()}
+        axes = {name: dict(zip(grid.names, grid.shape, strict=True)) for name, grid in self.grids.items()}
         return axes | ({"latent": {"parameter": len(self.latent_names)}} if self.latent_names else {})
 
     @property
@@ -117,29 +123,44 @@ class Dataset(Layout):
         return replace(self, **parts, **counts, groups=groups)
 
     def training_subset(self, indices: Array) -> Self:
-        """A copy of the chosen training samples, without their latents: what a model may see."""
+        """A copy of the chosen training samples, without their latents: what a model may see.
+
+        Its `groups` join the samples that repeat each other, so call this before noise is added.
+        """
         if len(indices) and not 0 <= np.min(indices) <= np.max(indices) < self.n_train:
             raise BenchError(f"Training samples are numbered from 0 to {self.n_train - 1}.")
+        observation, target = self.observation[indices], self.target[indices]
+        groups = repeat_groups(
+            sketch([observation], self.observation_grid),
+            sketch([target], self.target_grid),
+            known=None if self.groups is None else self.groups[indices],
+        )
         return replace(
             self,
             provenance=deepcopy(self.provenance),
             observation_grid=deepcopy(self.observation_grid),
             target_grid=deepcopy(self.target_grid),
-            observation=self.observation[indices],
-            target=self.target[indices],
-            groups=np.arange(len(indices)) if self.groups is None else self.groups[indices],
+            observation=observation,
+            target=target,
+            groups=groups,
             latent=None,
             latent_names=(),
             n_train=len(indices),
             n_test=0,
         )
 
+    def exported(self, name: str, rows: slice = slice(None)) -> Array:
+        """Rows of the array `name` as other programs expect them: with NaN outside the mask."""
+        values = self.arrays[name][rows]
+        return self.grids[name].masked(values, np.nan) if name in self.grids else values
+
     def to_xarray(self) -> "xarray.Dataset":
+        """The variables and attributes of the file, with NaN outside a mask."""
         import xarray
 
         from pdebench_c2b.data.schema import attributes, static_variables
 
-        samples = {name: (("sample", *axes), self.arrays[name][:]) for name, axes in self.sample_axes.items()}
+        samples = {name: (("sample", *axes), self.exported(name)) for name, axes in self.sample_axes.items()}
         return xarray.Dataset(samples | static_variables(self), attrs=attributes(self))
 
     def to_torch(self, dtype: Any = None) -> "Pairs":

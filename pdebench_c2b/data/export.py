@@ -39,7 +39,7 @@ def export(source: PathLike, out: PathLike, force: bool = False) -> Path:
 def _description(dataset: Dataset) -> dict[str, Array]:
     """All but the samples, with no array that would need pickle."""
     stated = attributes(dataset) | {"checksum": dataset.checksum}
-    stated |= {key: json.loads(stated[key]) for key in JSON_ATTRIBUTES}
+    stated |= {key: json.loads(stated[key]) for key in JSON_ATTRIBUTES if key in stated}
     variables = {name: values for name, (_, values) in static_variables(dataset).items()}
     if dataset.latent_names:
         variables["parameter"] = np.array(dataset.latent_names)
@@ -55,7 +55,7 @@ def _write_npz(path: Path, dataset: Dataset) -> None:
                     file, {"descr": "<f8", "fortran_order": False, "shape": array.shape}
                 )
                 for rows in blocks(len(dataset), dataset.sample_bytes):
-                    file.write(array[rows].astype("<f8", copy=False).tobytes())
+                    file.write(dataset.exported(name, rows).astype("<f8", copy=False).tobytes())
         for name, values in _description(dataset).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 npy.write_array(file, values, allow_pickle=False)
@@ -72,7 +72,7 @@ def _require_fits_mat(layout: Layout) -> None:
 
 
 def _write_mat(path: Path, dataset: Dataset) -> None:
-    variables = {name: array[:] for name, array in dataset.arrays.items()} | _description(dataset)
+    variables = {name: dataset.exported(name) for name in dataset.arrays} | _description(dataset)
     if dataset.latent_names:
         variables["parameter"] = variables["parameter"].astype(object)  # a cell array, which is not padded
     save_mat(path, variables)

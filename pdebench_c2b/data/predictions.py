@@ -11,11 +11,13 @@ from pdebench_c2b.grid import Array, Grid
 
 
 def prediction_writer(out: Path) -> Callable[[Path, Array, Grid], None]:
+    """A function that writes predictions (sample, *mesh.shape) to a path, with NaN outside the mask."""
     suffix = out.suffix.lower()
     if suffix not in (".npy", ".npz", ".mat", ".csv"):
         raise BenchError(f"Cannot tell the format of {out}; end its name in .npy, .npz, .mat or .csv.")
 
     def write(path: Path, prediction: Array, mesh: Grid) -> None:
+        prediction = mesh.masked(prediction, np.nan)
         variables = {axis.name: axis.points for axis in mesh.axes} | {"prediction": prediction}
         if suffix == ".mat":
             return save_mat(path, variables)

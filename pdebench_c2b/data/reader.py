@@ -17,6 +17,7 @@ from pdebench_c2b.data.schema import (
     FORMAT_VERSION,
     JSON_ATTRIBUTES,
     Checksum,
+    attributes,
     check_layout,
     static_variables,
 )
@@ -69,19 +70,19 @@ def _read_layout(file: h5py.File, path: Path) -> Layout:
         raise BenchError(f"{path} is not a pdebench_c2b dataset; convert it with `c2b-bench import`.")
     check_format_version(path, read_attribute(file, "format_version"), FORMAT_VERSION)
     stated = {key: read_attribute(file, key) for key in ATTRIBUTES if key in file.attrs}
-    stated |= {key: json.loads(stated[key]) for key in JSON_ATTRIBUTES}
-    if stated["format_version"] < 1:
-        raise damaged(path, "it has no valid format version")
+    stated |= {key: json.loads(stated[key]) for key in JSON_ATTRIBUTES if key in stated}
     split = _small_array(file, "split", MAX_SAMPLES)
     n_test = int(np.count_nonzero(split))
     layout = Layout(
         msgspec.convert(stated, Provenance),
-        Grid(*(_read_axis(file, name) for name in msgspec.convert(stated["observation_axes"], list[str]))),
-        Grid(*(_read_axis(file, name) for name in msgspec.convert(stated["target_axes"], list[str]))),
+        _read_grid(file, "observation", stated["observation_axes"]),
+        _read_grid(file, "target", stated["target_axes"]),
         msgspec.convert(stated["latent_names"], tuple[str, ...]),
         n_train=len(split) - n_test,
         n_test=n_test,
     )
+    if stated["format_version"] != attributes(layout)["format_version"]:
+        raise damaged(path, "it has no valid format version")
     try:
         check_layout(layout)
     except BenchError as error:
@@ -96,6 +97,14 @@ def _read_layout(file: h5py.File, path: Path) -> Layout:
         if name != "parameter" and not np.array_equal(_small_array(file, name, values.size), values):
             raise damaged(path, f"{name} has changed")
     return layout
+
+
+def _read_grid(file: h5py.File, role: str, names: object) -> Grid:
+    axes = [_read_axis(file, name) for name in msgspec.convert(names, list[str])]
+    if file.get(f"{role}_mask", getlink=True) is None:
+        return Grid(*axes)
+    mask = _small_array(file, f"{role}_mask", MAX_SAMPLE_VALUES)
+    return Grid(*axes, mask=mask.reshape(Grid(*axes).shape))
 
 
 def _read_axis(file: h5py.File, name: str) -> Axis:

@@ -14,10 +14,11 @@ from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLE_VALUES, MAX_SAMPLES, whole_number
 
-FORMAT_VERSION = 1
-JSON_ATTRIBUTES = ("settings", "sizes", "observation_axes", "target_axes", "latent_names")
+FORMAT_VERSION = 2
+"""Version 2 adds masks. A file without one is written as version 1."""
+JSON_ATTRIBUTES = ("settings", "sizes", "observation_axes", "target_axes", "latent_names", "columns")
 ATTRIBUTES = {"format_version", *JSON_ATTRIBUTES, *(each.name for each in dataclasses.fields(Provenance))}
-UNCHECKED = {"package_version", "discretization_error"}
+UNCHECKED = {"package_version", "discretization_error", "columns"}
 """Attributes that say nothing of which samples these are, so the checksum leaves them out."""
 _RESERVED_NAMES = {"sample", "split", "weights", "parameter", "observation", "target", "latent"}
 
@@ -25,12 +26,12 @@ _RESERVED_NAMES = {"sample", "split", "weights", "parameter", "observation", "ta
 def attributes(layout: Layout) -> dict[str, Any]:
     known = {key: value for key, value in dataclasses.asdict(layout.provenance).items() if value is not None}
     values = known | {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if all(grid.mask is None for grid in layout.grids.values()) else 2,
         "observation_axes": layout.observation_grid.names,
         "target_axes": layout.target_grid.names,
         "latent_names": layout.latent_names,
     }
-    return values | {key: json.dumps(values[key], sort_keys=True) for key in JSON_ATTRIBUTES}
+    return values | {key: json.dumps(values[key], sort_keys=True) for key in JSON_ATTRIBUTES if key in values}
 
 
 def static_variables(layout: Layout) -> dict[str, tuple[tuple[str, ...], Array]]:
@@ -42,6 +43,9 @@ def static_variables(layout: Layout) -> dict[str, tuple[tuple[str, ...], Array]]
     }
     if layout.latent_names:
         variables["parameter"] = ("parameter",), np.array(layout.latent_names, dtype=object)
+    for role, grid in layout.grids.items():
+        if grid.mask is not None:
+            variables[f"{role}_mask"] = grid.names, grid.mask.astype(np.int8)
     for axis in (*layout.observation_grid.axes, *layout.target_grid.axes):
         variables[f"{axis.name}_weights"] = (axis.name,), axis.weights
         if axis.scattered:
@@ -59,11 +63,13 @@ def check_layout(layout: Layout) -> None:
     whole_number("The number of samples", len(layout), 1, MAX_SAMPLES)
     names = layout.observation_grid.names + layout.target_grid.names
     for name in names:
-        is_taken = name in _RESERVED_NAMES or name.endswith(("_weights", "_points", "_component"))
+        is_taken = name in _RESERVED_NAMES or name.endswith(("_weights", "_points", "_component", "_mask"))
         if is_taken or names.count(name) > 1 or not re.fullmatch(r"[A-Za-z]\w*", name):
             raise BenchError(f"An axis cannot be named {name!r}; use a plain word that names nothing else.")
-    for role, grid in ("observation", layout.observation_grid), ("target", layout.target_grid):
+    for role, grid in layout.grids.items():
         whole_number(f"The number of values in one {role}", grid.size, 1, MAX_SAMPLE_VALUES)
+        if grid.mask is not None and not grid.mask.any():
+            raise BenchError(f"The mask of the {role} leaves no point inside.")
         for axis in grid.axes:
             if not (np.isfinite(axis.points).all() and np.isfinite(axis.weights).all()):
                 raise BenchError(f"Axis {axis.name!r} has a coordinate or weight that is not finite.")

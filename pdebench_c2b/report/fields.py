@@ -20,9 +20,10 @@ def draw_field(
     """Draw `values`, of the grid's shape. Return what a colour bar needs, or None for a curve.
 
     Further axes, such as angles, are shown as up to four slices. `diverging` centres the colours on zero.
+    Points outside the mask stay blank.
     """
-    values = np.asarray(values).reshape(grid.shape)
-    low, high = limits or (values.min(), values.max())
+    values = grid.masked(np.asarray(values).reshape(grid.shape), np.nan)
+    low, high = limits or value_range(grid, values)
     if diverging:
         low, high = -max(-low, high), max(-low, high)
     if low == high:
@@ -52,6 +53,20 @@ def draw_field(
         0.5, -0.03, caption, transform=ax.transAxes, ha="center", va="top", size="small", parse_math=False
     )
     return mappable
+
+
+def value_range(grid: Grid, values: Array) -> tuple[float, float]:
+    """The least and the largest of `values` (..., *grid.shape) inside the mask."""
+    inside = values if grid.mask is None else values[..., grid.mask]
+    return (inside.min(), inside.max()) if inside.size else (0, 0)
+
+
+def shown_quantities(grid: Grid) -> list[tuple[str, Grid, Any]]:
+    """Up to four channels or fields, which need a scale each: a suffix for the title, the grid, and the index."""
+    if grid.quantities == 1 or len(grid.axes) == 1:
+        return [("", grid, ...)]
+    chosen = np.linspace(0, grid.quantities - 1, min(grid.quantities, _MAX_SLICES)).round().astype(int)
+    return [(f", {grid.names[-1]} {index}", *grid.quantity(index)) for index in chosen]
 
 
 def _shown_axes(grid: Grid) -> list[int]:

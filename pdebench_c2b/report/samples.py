@@ -10,7 +10,7 @@ from pdebench_c2b.data.reader import load
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, existing_file, output_file
 from pdebench_c2b.limits import require_memory, whole_number
-from pdebench_c2b.report.fields import draw_field
+from pdebench_c2b.report.fields import draw_field, shown_quantities, value_range
 
 MAX_PLOTTED = 16
 _PANEL_INCHES = 2.4
@@ -30,21 +30,25 @@ def plot_samples(path: PathLike, out: PathLike | None = None, samples: int = 4, 
 
 
 def samples_figure(dataset: Dataset, samples: int) -> Figure:
-    """Targets above their observations. Each row has one scale."""
+    """Targets above their observations. Each field and channel has a row, and each row one scale."""
     count = min(samples, len(dataset))
     require_memory(_DRAWING_COPIES * count * dataset.sample_bytes, "This picture", "draw fewer samples")
-    figure = Figure(figsize=(_PANEL_INCHES * count + 1, 2 * _PANEL_INCHES + 1.4), layout="constrained")
+    shown = [
+        (role, suffix, grid, dataset.arrays[role][:count][part])
+        for role in ("target", "observation")
+        for suffix, grid, part in shown_quantities(dataset.grids[role])
+    ]
+    size = _PANEL_INCHES * count + 1, _PANEL_INCHES * len(shown) + 1.4
+    figure = Figure(figsize=size, layout="constrained")
     title = f"{dataset.provenance.problem}, mesh {dataset.provenance.mesh}"
     figure.suptitle(printable(title), parse_math=False)
-    rows = figure.subplots(2, count, squeeze=False)
-    grids = {"target": dataset.target_grid, "observation": dataset.observation_grid}
-    for row, (role, grid) in zip(rows, grids.items(), strict=True):
-        values = dataset.arrays[role][:count]
-        low, high = values.min(), values.max()
+    rows = figure.subplots(len(shown), count, squeeze=False)
+    for row, (role, suffix, grid, values) in zip(rows, shown, strict=True):
+        low, high = value_range(grid, values)
         is_signed = min(-low, high) > 0.1 * max(-low, high)
         for index, ax in enumerate(row):
             mappable = draw_field(ax, grid, values[index], (low, high), diverging=is_signed)
-            ax.set_title(f"{role} {index}", fontsize="medium")
+            ax.set_title(f"{role} {index}{suffix}", fontsize="medium")
             if index:
                 ax.set_ylabel("")
                 ax.tick_params(labelleft=False)

@@ -2,123 +2,181 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pdebench_c2b.data.importing.formats import SUFFIXES, open_path
-from pdebench_c2b.data.importing.in_memory import open_value
-from pdebench_c2b.data.importing.keys import split_key
-from pdebench_c2b.data.importing.selection import Selection
-from pdebench_c2b.data.importing.stored import Group, Node, Stored, reading
+import numpy as np
+import xarray as xr
+
+from pdebench_c2b.console import notify
+from pdebench_c2b.data.importing import formats
+from pdebench_c2b.data.importing.formats import Node, UnreadableError, reading
+from pdebench_c2b.data.importing.samples import Selection
 from pdebench_c2b.data.importing.tables import TableOptions
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path
+from pdebench_c2b.grid import Array
 
 SourceLike: TypeAlias = PathLike | Mapping[str, Any]
 Key: TypeAlias = PathLike
 
 _LISTED_ARRAYS, _LISTED_DEPTH = 40, 6
+_SUFFIX = f"(?i:{'|'.join(map(re.escape, formats.SUFFIXES))})?"
+
+
+def split_key(key: Key | None) -> tuple[str, str]:
+    """The name, and the index with its brackets."""
+    match = re.fullmatch(r"(.*?)\s*(\[[^\[\]]*\])?", os.fspath(key or "").strip(), re.DOTALL)
+    assert match
+    return match[1], match[2] or ""
 
 
 class Source:
     """In a file that is one bare array (CSV, .npy), a key names that file or another like it."""
 
-    def __init__(self, source: SourceLike, tables: TableOptions, stack: ExitStack) -> None:
-        self._tables, self._stack = tables, stack
+    def __init__(self, source: SourceLike, tables: TableOptions) -> None:
+        self._tables = tables
         self.path = None if isinstance(source, Mapping) else as_path(source)
         self.label = str(self.path or "the given arrays")
         self.name = "memory" if self.path is None else self.path.absolute().name
-        self._root = open_value(source) if self.path is None else open_path(self.path, tables, stack)
-
-    @property
-    def is_bare(self) -> bool:
-        return isinstance(self._root, Stored)
+        self._root = formats.open_value(source) if self.path is None else formats.open_path(self.path, tables)
+        self.is_bare = isinstance(self._root, xr.DataArray)
 
     def select(self, key: Key | None, option: str) -> Selection:
-        """The array that `key` names. Without a name, it is the only one."""
+        """The array that `key` names. Without a name, it is the only one; with `*`, its matches are stacked."""
         if not isinstance(key, str | os.PathLike | None):
             raise BenchError(f"{option} must be the name of an array, not {key!r}.")
-        key = os.fspath(key or "")
         name, index = split_key(key)
-        if isinstance(self._root, Stored):
-            return self._select_file(name, index, option)
-        if index and self.holds(key):
-            name, index = key, ""  # the brackets are part of the name
-        if not name:
-            arrays = list(itertools.islice(_walk(self._root), 2))
-            if len(arrays) != 1:
-                raise BenchError(f"Choose an array with {option}; {self._contents()}.")
+        if isinstance(self._root, xr.DataArray):
+            if self.is_itself(name):
+                return _selection(self._root, index, self.name + index, self.label + index)
+            return Source(self._file(name, option), self._tables).select(
+                index, f"a folder as SOURCE and {option}"
+            )
+        if index and self.holds(name + index):
+            name, index = name + index, ""  # the brackets are part of the name
+        if not name and len(arrays := list(itertools.islice(_walk(self._root), 2))) == 1:
             name = arrays[0][0]
         label = f"{name + index!r} in {self.label}"
         with reading(label):
-            found = _find(self._root, name)
-        if not isinstance(found, Stored):
-            raise BenchError(f"{option} {name!r} names no array; {self._contents()}.")
-        return Selection.of(found, index, name + index, label)
+            found = self._stacked(name) if "*" in name else _find(self._root, name)
+        if not isinstance(found, xr.DataArray):
+            listed = [
+                f"{key} {shape}" for key, shape in itertools.islice(_walk(self._root), _LISTED_ARRAYS + 1)
+            ]
+            keys = ", ".join(listed[:_LISTED_ARRAYS] + ["…"] * (len(listed) > _LISTED_ARRAYS)) or "none"
+            fault = f"{option} {name!r} names no array" if name else f"Choose an array with {option}"
+            raise BenchError(f"{fault}; the keys of {self.label} are {keys}.")
+        return _selection(found, index, name + index, label)
 
     def holds(self, name: str) -> bool:
         with reading(self.label):
-            return _find(self._root, name) is not None
+            return any(_matches(self._root, name))
 
     def is_itself(self, name: str) -> bool:
         """Whether `name` stands for the bare array of this file."""
         if self.path is None or not self.is_bare:
             return False
-        return name in ("", self.path.stem) or self._files_named(name) == {self.path.resolve()}
+        return name in ("", self.path.stem) or self._files_named(name) == [self.path.resolve()]
 
-    def _files_named(self, name: str) -> set[Path]:
+    def _files_named(self, name: str) -> list[Path]:
         places = as_path(name), Path(self.label).parent / name
-        return {place.resolve() for place in places if os.path.isfile(place)}  # noqa: PTH113
+        return sorted({place.resolve() for place in places if os.path.isfile(place)})  # noqa: PTH113
 
-    def _select_file(self, name: str, index: str, option: str) -> Selection:
-        if self.is_itself(name) and isinstance(self._root, Stored):
-            return Selection.of(self._root, index, self.name + index, self.label + index)
-        files = sorted(self._files_named(name))
-        if not files:
+    def _file(self, name: str, option: str) -> Path:
+        if not (files := self._files_named(name)):
             raise BenchError(f"{self.label} is one bare array, so {option} names a file; there is no {name}.")
         if len(files) > 1:
             raise BenchError(f"{option} {name} could be {files[0]} or {files[1]}; give its full path.")
-        return Source(files[0], self._tables, self._stack).select(index, f"a folder as SOURCE and {option}")
+        return files[0]
 
-    def _contents(self) -> str:
-        arrays = list(itertools.islice(_walk(self._root), _LISTED_ARRAYS + 1))
-        listing = [f"{name} {shape}" for name, shape in arrays[:_LISTED_ARRAYS]]
-        listing += ["…"] * (len(arrays) > _LISTED_ARRAYS)
-        return f"the keys of {self.label} are {', '.join(listing) or 'none'}"
+    def _stacked(self, pattern: str) -> xr.DataArray | None:
+        """One sample for each match, in natural order, labelled by what its stars stand for."""
+        matches = sorted(_matches(self._root, pattern), key=lambda match: _natural(match[1]))
+        first = _find(self._root, matches[0][0]) if matches else None
+        if not isinstance(first, xr.DataArray):
+            return None
+        keys, labels = zip(*matches, strict=True)
+
+        def member(key: str, index: Any) -> Array:
+            with reading(f"{key!r} in {self.label}"):
+                array = _find(self._root, key)
+                if not isinstance(array, xr.DataArray) or not xr.DataArray.identical(
+                    *map(_frame, (array, first))
+                ):
+                    raise BenchError(
+                        f"{key!r} in {self.label} differs from {keys[0]!r}, of shape {first.shape}, in its shape, "
+                        "type or coordinates; narrow the pattern, or import each mesh as a file of its own."
+                    )
+                return array[index].to_numpy()
+
+        def read(index: Any) -> Array:
+            return np.stack([member(key, index[1:]) for key in keys[index[0]]])
+
+        stack = formats.lazy_array(
+            (len(keys), *first.shape), first.dtype, read, ["match", *map(str, first.dims)]
+        )
+        coordinates = {dim: first[dim].variable for dim in first.indexes}
+        return stack.assign_coords(coordinates | {"match_label": (stack.dims[0], list(labels))})
 
 
-def _find(node: Node, name: str) -> "Node | None":
-    if isinstance(node, Stored):
-        return None
-    if member := _member(node, name):
-        return node[member]()
-    head, _, rest = name.strip("/").partition("/")
-    if not (member := _member(node, head)):
-        return None
-    return _find(node[member](), rest) if rest else node[member]()
+def _frame(array: xr.DataArray) -> xr.DataArray:
+    """What the members of a stack must share."""
+    return xr.DataArray(
+        [array.dtype.kind == "c", *array.shape, *(v for at in array.indexes.values() for v in at)]
+    )
 
 
-def _member(group: Group, name: str) -> str | None:
-    """A file in a folder may be named without its suffix."""
-    if name in group:
-        return name
-    files = [each for each in group if each.startswith(name) and each[len(name) :].lower() in SUFFIXES]
-    return files[0] if name and len(files) == 1 else None
+def _selection(array: xr.DataArray, index: str, key: str, label: str) -> Selection:
+    if remark := array.encoding.pop("remark", None):
+        notify(remark)
+    return Selection.of(array, index, key, label)
+
+
+def _natural(text: str) -> list[Any]:
+    """2 sorts before 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def _matches(node: Node, pattern: str) -> Iterator[tuple[str, str]]:
+    """Each key that fits, with what its stars stand for. A file may be named without its suffix."""
+    if isinstance(node, xr.DataArray):
+        return
+    head, _, rest = (pattern, "", "") if pattern in node else pattern.strip("/").partition("/")
+    expression = re.compile("(.*?)".join(map(re.escape, head.split("*"))) + _SUFFIX)
+    for name in [head] if head in node else node:
+        if match := expression.fullmatch(name):
+            for key, stars in _matches(node[name](), rest) if rest else [("", "")]:
+                yield f"{name}/{key}" if key else name, "/".join(filter(None, [*match.groups(), stars]))
+
+
+def _find(node: Node, key: str) -> "Node | None":
+    while key and not isinstance(node, xr.DataArray):
+        head, _, key = (key, "", "") if key in node else key.strip("/").partition("/")
+        if len(names := [name for name, _ in _matches(node, head)]) != 1:
+            return None
+        node = node[names[0]]()
+    return None if key else node
 
 
 def _walk(node: Node, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
-    """Each array's key and shape."""
-    if isinstance(node, Stored) or depth > _LISTED_DEPTH:  # groups can contain themselves
-        yield prefix, node.shape if isinstance(node, Stored) else "(group)"
+    """Each array's key and shape. Damage is reported as such, as it may be why a key is missing."""
+    if isinstance(node, xr.DataArray) or depth > _LISTED_DEPTH:  # groups can contain themselves
+        yield prefix, node.shape if isinstance(node, xr.DataArray) else "(group)"
         return
     for name, opened in node.items():
         key = f"{prefix}/{name}" if prefix else name
         try:
-            with reading(key):
+            with reading(repr(key)):
                 member = opened()
-        except BenchError:
-            yield key, "(cannot be imported)"
+        except BenchError as error:
+            yield (
+                key,
+                f"({str(error).rstrip('.')})"
+                if isinstance(error, UnreadableError)
+                else "(cannot be imported)",
+            )
         else:
             yield from _walk(member, key, depth + 1)

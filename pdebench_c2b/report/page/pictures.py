@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pdebench_c2b.bench.examples import pictured_grid
 from pdebench_c2b.bench.leaderboard import Line, Table
 from pdebench_c2b.bench.records import Examples, Result
 from pdebench_c2b.bench.store import Store
+from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.report.fields import draw_field
+from pdebench_c2b.report.fields import draw_field, shown_quantities, value_range
 from pdebench_c2b.report.page.facts import OWN, origin
 from pdebench_c2b.report.style import panel_figure
 
@@ -47,21 +49,32 @@ def _last_pictured(line: Line, store: Store) -> tuple[Result, Examples] | None:
 
 
 def examples_figure(examples: Examples, colour: str) -> Figure:
-    """Truths and predictions share one scale, and the errors another."""
-    grid, kinds = examples.grid, list(examples.samples)
+    """For each field, truths and predictions share one scale, and the errors another."""
+    grid, kinds = pictured_grid(examples), list(examples.samples)
     truths, predictions = (
-        np.array([fields[kind] for kind in kinds]) for fields in (examples.truths, examples.predictions)
+        np.reshape([fields[kind] for kind in kinds], (-1, *grid.shape))
+        for fields in (examples.truths, examples.predictions)
     )
+    shown = shown_quantities(grid)
+    figure = panel_figure(3 * len(kinds) * len(shown), size=(_WIDTH_INCHES / 3, 2.25))
+    panels = np.reshape(np.array(figure.axes), (len(shown), -1, 3))
+    for rows, (suffix, space, part) in zip(panels, shown, strict=True):
+        names = [f"{kind}{suffix or ' sample'}" for kind in kinds]
+        _compare(figure, rows, names, space, truths[part], predictions[part], colour)
+    return figure
+
+
+def _compare(
+    figure: Figure, rows: Array, kinds: list[str], grid: Grid, truths: Array, predictions: Array, colour: str
+) -> None:
     errors = predictions - truths
-    limits = min(truths.min(), predictions.min()), max(truths.max(), predictions.max())
+    limits = value_range(grid, np.stack([truths, predictions]))
     largest = max(np.abs(errors).max(), RESOLUTION * np.abs(truths).max())
-    figure = panel_figure(3 * len(kinds), size=(_WIDTH_INCHES / 3, 2.25))
-    rows = np.reshape(np.array(figure.axes), (-1, 3))
     for at, (left, middle, right) in enumerate(rows):
         values = draw_field(left, grid, truths[at], limits)
         draw_field(middle, grid, predictions[at], limits)
         signed = draw_field(right, grid, errors[at], (-largest, largest), diverging=True)
-        titles = f"{kinds[at]} sample: truth", "prediction", "prediction − truth"
+        titles = f"{kinds[at]}: truth", "prediction", "prediction − truth"
         for ax, title, ink in zip(rows[at], titles, ("black", colour, colour), strict=True):
             _tidy(ax, title, ink, is_curve=values is None)
     for colours, axes in (values, rows[:, :2]), (signed, rows[:, 2]):
@@ -70,18 +83,18 @@ def examples_figure(examples: Examples, colour: str) -> Figure:
             figure.colorbar(
                 colours, ax=axes.ravel().tolist(), ticks=MaxNLocator(axes.size + 1), format="{x:g}", **bar
             )
-    return figure
 
 
 def basis_figure(examples: Examples, colour: str) -> Figure:
     """A function's size trades against its coefficient's, so each is scaled to a peak of one."""
-    grid, count = examples.grid, len(examples.basis)
+    grid, count = pictured_grid(examples), len(examples.basis)
+    suffix, space, part = shown_quantities(grid)[0]
     columns = count if count <= 4 else math.ceil(count / 2)
     figure = panel_figure(count, columns, size=(_WIDTH_INCHES / columns, 1.75))
-    axes = figure.axes
-    for position, (ax, function) in enumerate(zip(axes, np.array(examples.basis), strict=True)):
-        colours = draw_field(ax, grid, function / np.abs(function).max(), (-1, 1), diverging=True)
-        _tidy(ax, f"function {position + 1}", colour, is_curve=colours is None)
+    axes, functions = figure.axes, np.reshape(examples.basis, (-1, *grid.shape))[part]
+    for position, (ax, function) in enumerate(zip(axes, functions, strict=True)):
+        colours = draw_field(ax, space, function / (np.abs(function).max() or 1), (-1, 1), diverging=True)
+        _tidy(ax, f"function {position + 1}{suffix}", colour, is_curve=colours is None)
     if colours is not None:
         figure.colorbar(
             colours, ax=axes, location="bottom", shrink=0.5, aspect=25, pad=0.03, ticks=[-1, 0, 1]
