@@ -96,7 +96,7 @@ def predict(
 
     The arguments from `key` on say how to read a file, as for `import_dataset`.
     """
-    from pdebench_c2b.data.importing import read_observations
+    from pdebench_c2b.data.observations import read_observations
     from pdebench_c2b.data.predictions import prediction_writer
 
     model = _loaded(checkpoint).model

@@ -16,7 +16,8 @@ from pdebench_c2b.data.dataset import Dataset, Layout
 from pdebench_c2b.data.generate import DEFAULT_TEST, DEFAULT_TRAIN, planned_files, write_files
 from pdebench_c2b.data.reader import blocks, load, read_layout
 from pdebench_c2b.data.recipe import ProblemLike, Recipe
-from pdebench_c2b.data.repeats import repeat_groups, require_no_leak, sketch
+from pdebench_c2b.data.repeats import sketch
+from pdebench_c2b.data.splits import held_out
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, existing_file
 from pdebench_c2b.grid import Array
@@ -151,7 +152,12 @@ def require_unseen(train: Source, test: Source) -> None:
         return sketch(rows, train.dataset.grids[role])
 
     is_one_mesh = train.dataset.target_grid.matches(test.dataset.target_grid)
-    groups = repeat_groups(sketched("observation"), sketched("target") if is_one_mesh else None)
-    is_test = np.arange(len(groups)) >= len(parts[0])
-    remedy = "import it again with --test N --split random" if train is test else "split the two files alike"
-    require_no_leak(groups, is_test, train.data.file, test.data.file, remedy)
+    observed, targeted = sketched("observation"), sketched("target") if is_one_mesh else None
+    held_out(
+        observed,
+        targeted,
+        len(parts[1]),
+        "last" if train is test else "given",
+        train.data.file,
+        test.data.file,
+    )

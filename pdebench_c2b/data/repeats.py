@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array, Grid
 
 _SKETCH_SIZE = 11  # a prime, so that it shares no period with a grid
@@ -52,18 +51,6 @@ def repeat_groups(observation: Array, target: Array | None = None, known: Array 
     )
 
 
-def require_no_leak(groups: Array, is_test: Array, trained: str, tested: str, remedy: str) -> None:
-    """Refuse groups with samples on both sides. `trained` and `tested` name the two sets' files."""
-    train, test = groups[~is_test], groups[is_test]
-    if (leaked := np.flatnonzero(np.isin(test, train))).size:
-        twin = np.flatnonzero(train == test[leaked[0]])[0]
-        raise BenchError(
-            f"{np.isin(train, test).sum()} training samples of {trained} are also test samples of {tested}, "
-            f"exactly or nearly (test sample {leaked[0]} repeats training sample {twin}), so test errors would be "
-            f"too low; {remedy}."
-        )
-
-
 def _clusters(sketches: Array) -> Array:
     """Join each point to its neighbours up to a gap in their distances that chance does not explain."""
     from scipy.spatial import KDTree
@@ -88,7 +75,7 @@ def _clusters(sketches: Array) -> Array:
 def _remeasured(observation: Array, target: Array) -> Array:
     """For each sample, the first with the very same target if their observations are near, or else itself."""
     first = _first_equal(target)
-    is_near = np.linalg.norm(observation - observation[first], axis=1) < 3 * _NEAR * _spread(observation)
+    is_near = np.linalg.norm(observation - observation[first], axis=1) < 2 * _NEAR * _spread(observation)
     return np.where(is_near, first, np.arange(len(first)))
 
 

@@ -56,3 +56,31 @@ def test_a_crop_keeps_points_and_weights():
     assert part.weights.sum() == pytest.approx(0.2)
     with pytest.raises(BenchError, match="no point of axis 'y'"):
         grid.crop([(0, 1), (2, 3)])
+
+
+def test_a_mask_follows_crop_and_decides_a_match():
+    axes = Axis.cells("x", 4), Axis.index("field", 2)
+    grid = Grid(*axes, mask=[[0, 0], [1, 0], [1, 1], [1, 1]])
+    part, index = grid.crop([(0.25, 0.75)])
+    assert part.weights.tolist() == grid.weights[index].tolist() == [[0.25, 0], [0.25, 0.25]]
+    assert not grid.matches(Grid(*axes))
+    assert Grid(*axes, mask=np.ones((4, 2))).matches(Grid(*axes))
+    with pytest.raises(BenchError, match="outside the mask"):
+        grid.crop([(0, 0.5)])
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_resampling_mixes_in_neither_masked_values_nor_other_fields(shape):
+    def grid(size):
+        x = np.linspace(0, 1, size)
+        return Grid(Axis.at("x", x.reshape(shape)), Axis.index("field", 2), mask=np.c_[x, x] > 0.3)
+
+    coarse, fine = grid(9), grid(20)
+    values = coarse.masked(np.array([[[1e6, 1.0]]]))
+    np.testing.assert_allclose(coarse.resample(values, fine, 3), fine.masked(np.array([[[1e6, 1.0]]])))
+
+
+def test_resampling_does_not_run_away_beyond_the_points():
+    grid = Grid(Axis.nodes("x", 5))
+    far = grid.resample(grid.points.T**3, Grid(Axis.at("x", [1.25, 50])), degree=3)
+    np.testing.assert_allclose(far, 1.25**3)

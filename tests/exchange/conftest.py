@@ -3,12 +3,15 @@
 import itertools
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import scipy.io
 
 import pdebench_c2b
 from pdebench_c2b.data.importing import import_dataset
+from pdebench_c2b.data.importing.source import Source
+from pdebench_c2b.data.importing.tables import TableOptions
 from pdebench_c2b.data.writer import dataset_writer
 
 MATLAB_CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}
@@ -39,6 +42,13 @@ def write_netcdf3(path, arrays):
             file.createVariable(key, "b" if array.dtype == bool else array.dtype, names)[:] = array
 
 
+def write_cdf5(path, arrays):
+    with netCDF4.Dataset(path, "w", format="NETCDF3_64BIT_DATA") as file:
+        for key, array in arrays.items():
+            names = [file.createDimension(f"{key}{axis}", size).name for axis, size in enumerate(array.shape)]
+            file.createVariable(key, "i1" if array.dtype == bool else array.dtype, names)[:] = array
+
+
 def write_pt(path, arrays):
     import torch
 
@@ -57,6 +67,7 @@ WRITERS = {
     "v73.mat": write_mat73,
     "data.h5": write_hdf5,
     "classic.nc": write_netcdf3,
+    "cdf5.nc": write_cdf5,
     "data.pt": write_pt,
     "folder": write_npy_folder,
 }
@@ -123,3 +134,13 @@ def rewritten(new_folder):
         return path
 
     return rewritten
+
+
+@pytest.fixture(scope="session")
+def samples_in():
+    """The samples that a key names, as import reads them before it looks for masks and channels."""
+
+    def samples_in(source, key=None, sample_axis=0, **tables):
+        return Source(source, TableOptions(**tables)).select(key, "--observation").along(sample_axis).read()
+
+    return samples_in

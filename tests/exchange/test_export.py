@@ -41,7 +41,7 @@ def test_round_trip_through_import(imported, rewritten, rng, tmp_path, suffix):
     out = export(rewritten(first), tmp_path / f"out.{suffix}")
     keys = {"target_coordinates": "point_points", "target_weights": "point_weights"}
     second = imported(
-        out, "observation", "target", test=2, observation_coordinates=["sensor_x", "sensor_y"], **keys
+        out, "observation", "target", test=2, observation_coordinates=["sensor1", "sensor2"], **keys
     )
     assert_array_equal(second.observation, arrays["u"])
     assert_array_equal(second.test.target, arrays["a"][3:])

@@ -13,12 +13,12 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from pdebench_c2b import BenchError, load
-from pdebench_c2b.data.importing import import_dataset, read_observations
+from pdebench_c2b.data.importing import import_dataset
 
 
 @pytest.fixture
 def arrays(rng):
-    return {"u": rng.random((6, 5)), "a": rng.random((6, 8, 2)), "x": np.linspace(0, 1, 8)}
+    return {"u": rng.random((6, 5)), "a": rng.random((6, 8, 5)), "x": np.linspace(0, 1, 8)}
 
 
 def test_provenance_names_no_folder(save, imported, arrays, capsys):
@@ -53,16 +53,6 @@ def test_output_is_repeatable_and_replaces_nothing_unasked(save, arrays, tmp_pat
     assert load(import_dataset(source, **keys, out=out, test=1, force=True)).n_test == 1
 
 
-def test_shared_samples_are_reported(imported, arrays, capsys):
-    imported(arrays, test=2)
-    assert "also in the training set" not in capsys.readouterr().err
-    arrays["u"][5] = arrays["u"][2]
-    imported(arrays, test=2)
-    notice = capsys.readouterr().err
-    assert "1 of the 2 test samples" in notice
-    assert "test sample 1 has the observation of training sample 2" in notice
-
-
 def test_a_bad_value_is_placed_in_the_stored_array(any_format, save, arrays, tmp_path):
     arrays["a"][4, 6, 1] = -np.inf
     with pytest.raises(BenchError, match=r"-inf at position \[4, 6, 1\]"):
@@ -70,11 +60,6 @@ def test_a_bad_value_is_placed_in_the_stored_array(any_format, save, arrays, tmp
             save(any_format, **arrays), observation="u[2:]", target="a[2:, ::-1]", out=tmp_path / "o.h5"
         )
     assert not [path for path in tmp_path.glob("*o.h5*") if path.suffix != ".lock"]
-
-
-def test_masked_values_are_missing():
-    with pytest.raises(BenchError, match=r"position \[0, 1\]"):
-        read_observations({"u": np.ma.masked_equal([[1, -999]], -999)})
 
 
 def test_a_wrong_key_lists_the_right_ones(any_format, save, imported, arrays):
@@ -107,18 +92,24 @@ def test_one_array_may_be_transposed(imported, arrays):
         ({"sample_axis": 2}, "sample axis"),
         ({"sample_axis": 0.0}, "sample axis"),
         ({"target": "a[:3]"}, "6 samples.*has 3"),
-        ({"target": "a[:, 8]"}, "outside axis 1"),
+        ({"target": "a[:, 8]"}, "outside an axis of length 8"),
         ({"target": "a[:, :, :, :]"}, "too many"),
         ({"target": "a[::0]"}, "not an index"),
         ({"target": "a[1+1]"}, "not an index"),
         ({"target": 3}, "name of an array"),
         ({"target": "words"}, "not numbers"),
-        ({"target_coordinates": "x"}, "2 times"),
+        ({"target_coordinates": "x"}, "one for each axis"),
         ({"observation_coordinates": "x"}, "axis has 5 points"),
         ({"target_coordinates": ["mesh", "-"]}, "axis has 8 points"),
         ({"target_coordinates": ["mesh[0]", "-"]}, "repeats a coordinate"),
         ({"target_weights": ["x", "-"]}, "positive weights"),
         ({"metric": "l3"}, "metric must be"),
+        ({"split": "first"}, "split must be"),
+        ({"fill_value": "none"}, "fill_value must be"),
+        ({"target_shape": "6,6"}, "product of 40"),
+        ({"target_axes": "x"}, "one for each axis"),
+        ({"target_axes": "x,x"}, "repeats a name"),
+        ({"target_axes": "x,a b"}, "3 entries"),
         ({"d_low": -1}, "d_low must be"),
         ({"name": "two\nlines"}, "--name"),
         ({"decimal": "dot"}, "decimal must be"),
@@ -135,25 +126,20 @@ def test_a_test_file_on_other_coordinates_is_refused(imported, arrays):
         imported(arrays, test_from=arrays | {"x": 2 * arrays["x"]}, target_coordinates=["x", "-"])
 
 
-@pytest.mark.parametrize("name", ["data.npz", "v5.mat", "data.h5", "data.pt", "folder"])
-def test_complex_values(save, name):
-    with pytest.raises(BenchError, match="real and imaginary parts"):
-        read_observations(save(name, u=np.ones((2, 3)) * 1j))
-
-
-def test_matlab_arrays_that_only_look_numeric(save):
+def test_matlab_arrays_that_only_look_numeric(samples_in, save):
     new = save("v73.mat", text=np.uint16([[104, 105]]), empty=np.uint64([0, 3]))
     with h5py.File(new, "r+") as file:
         file["text"].attrs["MATLAB_class"] = np.bytes_("char")
         file["empty"].attrs["MATLAB_empty"] = 1
-        file["complex"] = np.ones((2, 2), dtype=[("real", float), ("imag", float)])
-    old = save("v5.mat", text="hi", empty=np.empty((0, 3)), complex=np.eye(2) * 1j, thin=scipy.sparse.eye(3))
+        file["complex"] = np.array([[(1, 2)]], dtype=[("real", float), ("imag", float)])
+    old = save("v5.mat", text="hi", empty=np.empty((0, 3)), complex=1 + 2j, thin=scipy.sparse.eye(3))
     for path in old, new:
-        for key, message in ("text", "char"), ("empty", "with values"), ("complex", "is complex"):
+        assert samples_in(path, "complex").tolist() == [[1 + 2j]]
+        for key, message in ("text", "char"), ("empty", "with values"):
             with pytest.raises(BenchError, match=message):
-                read_observations(path, key)
+                samples_in(path, key)
     with pytest.raises(BenchError, match="full numeric"):
-        read_observations(old, "thin")
+        samples_in(old, "thin")
 
 
 class Touch:
@@ -164,7 +150,7 @@ class Touch:
         return Path.touch, (self.path,)
 
 
-def test_nothing_is_unpickled(tmp_path):
+def test_nothing_is_unpickled(samples_in, tmp_path):
     import torch
 
     payload = np.array([Touch(tmp_path / "ran")], dtype=object)
@@ -173,12 +159,12 @@ def test_nothing_is_unpickled(tmp_path):
     torch.save({"X": payload[0]}, tmp_path / "x.pt")
     for name, key in ("x.npz", "X"), ("x.npy", None), ("x.pt", "X"):
         with pytest.raises(BenchError, match="can run code"):
-            read_observations(tmp_path / name, key)
-    assert_array_equal(read_observations(tmp_path / "x.npz", "y")[0], np.eye(2))
+            samples_in(tmp_path / name, key)
+    assert_array_equal(samples_in(tmp_path / "x.npz", "y"), np.eye(2))
     assert not (tmp_path / "ran").exists()
 
 
-def test_hdf5_never_leads_to_other_files(save, tmp_path):
+def test_hdf5_never_leads_to_other_files(samples_in, save, tmp_path):
     other, raw = save("data.h5", secret=np.eye(2)), tmp_path / "raw.bin"
     np.eye(2).tofile(raw)
     with h5py.File(tmp_path / "links.h5", "w") as file:
@@ -190,9 +176,9 @@ def test_hdf5_never_leads_to_other_files(save, tmp_path):
         file.create_virtual_dataset("virtual", layout)
     for key in "link", "group/secret", "soft", "external", "virtual":
         with pytest.raises(BenchError, match=r"not followed|in other files"):
-            read_observations(tmp_path / "links.h5", key)
+            samples_in(tmp_path / "links.h5", key)
     with pytest.raises(BenchError, match="names no array") as listing:
-        read_observations(tmp_path / "links.h5", "wrong")
+        samples_in(tmp_path / "links.h5", "wrong")
     assert "secret" not in str(listing.value)
 
 
@@ -212,25 +198,18 @@ def test_sizes_that_hdf5_declares(tmp_path, imported, shape, message):
         imported(tmp_path / "huge.h5", "u", "u")
 
 
-def test_unwritten_chunks_are_reported(tmp_path, capsys):
-    with h5py.File(tmp_path / "half.h5", "w") as file:
-        file.create_dataset("u", (4, 3), float, chunks=(1, 3))[:2] = 1
-    read_observations(tmp_path / "half.h5")
-    assert "never written" in capsys.readouterr().err
-
-
-def test_sizes_that_npz_and_mat_declare(tmp_path):
+def test_sizes_that_npz_and_mat_declare(samples_in, tmp_path):
     with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("u.npy", "w") as file:
         np.lib.format.write_array_header_1_0(
             file, {"descr": "<f8", "fortran_order": False, "shape": (10**6,) * 2}
         )
-    with pytest.raises(BenchError, match="declares shape"):
-        read_observations(tmp_path / "huge.npz", "u")
+    with pytest.raises(BenchError, match=r"memory|cut short"):
+        samples_in(tmp_path / "huge.npz", "u")
     path = tmp_path / "huge.mat"
     scipy.io.savemat(path, {"u": np.zeros((7, 9))})
     path.write_bytes(path.read_bytes().replace(np.int32([7, 9]).tobytes(), np.int32([10**6] * 2).tobytes()))
     with pytest.raises(BenchError, match="of memory"):
-        read_observations(path, "u[:2]")
+        samples_in(path, "u[:2]")
 
 
 def test_truncated_files(any_format, save, imported, arrays):
@@ -250,7 +229,7 @@ def test_a_large_file_streams_in_little_memory(tmp_path):
         for row in range(64):
             stored[row] = row
     script = """
-import re
+import re, scipy.sparse.csgraph, scipy.spatial
 from pdebench_c2b.data import reader
 from pdebench_c2b.data.importing import import_dataset
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
@@ -261,3 +240,19 @@ print(peak() - before)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
     assert int(done.stdout) < 40_000  # kB; the samples take 67,000
     assert_array_equal(load(tmp_path / "out.h5", lazy=True).observation[:, -1], np.arange(64))
+
+
+def test_unwritten_chunks_are_missing_values(imported, tmp_path, rng):
+    with h5py.File(tmp_path / "half.h5", "w") as file:
+        file.create_dataset("u", (6, 3), float, chunks=(2, 3))[:4] = rng.random((4, 3))
+    with pytest.raises(BenchError, match=r"missing value at position \[4, 0\]"):
+        imported(tmp_path / "half.h5", "u", "u")
+    assert imported(tmp_path / "half.h5", "u[:4]", "u[:4]").target.all()
+
+
+def test_square_arrays_with_samples_last_stop_the_import(imported, rng):
+    a = rng.normal(size=(30, 30)).cumsum(axis=1)
+    assert_array_equal(imported({"u": a**2, "a": a}).target, a)
+    with pytest.raises(BenchError, match="--sample-axis -1"):
+        imported({"u": a.T**2, "a": a.T})
+    assert_array_equal(imported({"u": a.T**2, "a": a.T}, sample_axis=0).target, a.T)

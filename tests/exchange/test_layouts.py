@@ -6,7 +6,6 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pdebench_c2b import BenchError
-from pdebench_c2b.data.importing import read_observations
 
 
 def test_neuraloperator_darcy(public_data, imported):
@@ -44,9 +43,9 @@ def test_unstructured_poisson(public_data, imported):
     assert_array_equal(dataset.observation, np.load(path)["y_test"])
 
 
-def test_a_column_of_reference_values(public_data):
+def test_a_column_of_reference_values(samples_in, public_data):
     path = public_data / "aristoff_bangerth_z_hat.txt"
-    assert_array_equal(read_observations(path, sample_axis=-1)[0], np.loadtxt(path)[None], strict=True)
+    assert_array_equal(samples_in(path, sample_axis=-1), np.loadtxt(path)[None], strict=True)
 
 
 def test_pdebench_darcy(save, imported, rng):

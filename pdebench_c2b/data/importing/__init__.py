@@ -1,6 +1,5 @@
-"""Turn other people's arrays into a dataset file, or into observations to predict from."""
+"""Turn other people's arrays into a dataset file: formats → source → samples → grids → convert."""
 
 from pdebench_c2b.data.importing.convert import import_dataset
-from pdebench_c2b.data.importing.observations import read_observations
 
-__all__ = ["import_dataset", "read_observations"]
+__all__ = ["import_dataset"]

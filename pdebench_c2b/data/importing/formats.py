@@ -1,5 +1,6 @@
-"""Open each format as a tree of labelled arrays. Large ones are lazy, and hold no file open."""
+"""Open each format as a tree of labelled arrays. Those that can be read in parts are lazy."""
 
+import atexit
 import contextlib
 import errno
 import functools
@@ -103,15 +104,13 @@ def open_value(value: Any) -> Node:
 
 class _Stored(xr.backends.BackendArray):
     def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[Any], Array]) -> None:
-        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+        self.shape, self.dtype, self._read = shape, np.dtype(float if dtype.kind in "fiu" else dtype), read
 
     def __getitem__(self, key: Any) -> Array:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
 
 
-def lazy_array(
-    shape: tuple[int, ...], dtype: Any, read: Callable[[Any], Array], dims: Sequence[str | None] = ()
-) -> xr.DataArray:
+def lazy_array(shape: tuple[int, ...], dtype: Any, read: Callable, dims: Sequence[Any]) -> xr.DataArray:
     """An array whose values come from `read`, which takes one rising slice for each axis."""
     if len(set(dims) - {None}) != len(shape):
         dims = [f"dim_{axis}" for axis in range(len(shape))]
@@ -166,6 +165,7 @@ def _apart(parse: Callable[..., Any], path: Path, **options: Any) -> Any:
 def _parser() -> Any:
     from loky import ProcessPoolExecutor
 
+    atexit.register(_parser.cache_clear)
     return ProcessPoolExecutor(1, timeout=10, env={"PYTHONFAULTHANDLER": ""})
 
 
@@ -177,27 +177,25 @@ def _require_matlab_numbers(kind: str, label: str) -> None:
 def _open_classic_netcdf(path: Path) -> Node:
     import netCDF4
 
-    @contextlib.contextmanager
-    def opened() -> Iterator[Any]:
-        # From a path, the library would read what lies beyond the end of a cut file as zeros.
-        with netCDF4.Dataset("in memory", memory=np.memmap(path, mode="r")) as file:
-            file.set_auto_maskandscale(False)
-            yield file
+    def opened(memory: Any) -> xr.Dataset:
+        store = xr.backends.NetCDF4DataStore(netCDF4.Dataset("mapped", memory=memory))
+        return xr.open_dataset(store, decode_cf=False, cache=False)
 
-    def read(name: str, index: Any) -> Array:
-        with opened() as file:
-            return _decoded(file[name][index], vars(file[name]), is_netcdf=True)
+    try:  # given the path, the library would read what lies beyond the end of a cut file as zeros
+        stored = opened(np.memmap(path, mode="r"))
+    except PermissionError:  # it reads past the end of a tiny file, which is whole if no value lies there
+        stored, other = (opened(path.read_bytes() + padding * 2**16) for padding in (b"\0", b"\1"))
+        if not stored.equals(other):
+            raise
 
-    def variable(name: str) -> Node:
-        with opened() as file:
-            stored = file[name]
-            dtype = float if stored.dtype.kind in "fiu" else stored.dtype
-            array = lazy_array(stored.shape, dtype, functools.partial(read, name), stored.dimensions)
-            scales = [dim for dim in array.dims if dim in file.variables and file[dim].dimensions == (dim,)]
-            return array.assign_coords({dim: read(dim, ...) for dim in scales})
+    def decoded(array: xr.DataArray) -> xr.DataArray:
+        def read(index: Any) -> Array:
+            return _decoded(array.variable[index].to_numpy(), array.attrs, is_netcdf=True)
 
-    with opened() as file:
-        return {name: functools.partial(variable, name) for name in file.variables}
+        scales = {dim: decoded(array[dim].drop_vars(dim)).variable for dim in array.indexes}
+        return lazy_array(array.shape, array.dtype, read, array.dims).assign_coords(scales)
+
+    return {str(name): functools.partial(decoded, stored[name]) for name in stored.variables}
 
 
 def _open_hdf5(path: Path, key: str, is_matlab: bool) -> Node:
@@ -205,19 +203,14 @@ def _open_hdf5(path: Path, key: str, is_matlab: bool) -> Node:
     with open_hdf5(path) as file:
         is_here = not key or isinstance(file.get(key, getlink=True), h5py.HardLink)
         node = file[key or "/"] if is_here else stored_array(file, key)
-        if "MATLAB_class" in node.attrs:
-            kind = (
-                "sparse" if "MATLAB_sparse" in node.attrs else np.bytes_(node.attrs["MATLAB_class"]).decode()
-            )
-            _require_matlab_numbers(kind, f"{key!r} in {path}")
+        if kind := np.bytes_(node.attrs.get("MATLAB_class", "")).decode():
+            _require_matlab_numbers("sparse" if "MATLAB_sparse" in node.attrs else kind, f"{key!r} in {path}")
             is_matlab = True
         if isinstance(node, h5py.Group):
             names = [name for name in node if name not in ("#refs#", "#subsystem#")]
             return {name: functools.partial(_open_hdf5, path, f"{key}/{name}", is_matlab) for name in names}
         stored = stored_array(file, key)
-        if (
-            stored.shape is None or "MATLAB_empty" in stored.attrs
-        ):  # MATLAB stores an empty array as its shape
+        if stored.shape is None or "MATLAB_empty" in stored.attrs:  # MATLAB stores such an array's shape
             return xr.DataArray(np.empty(0))
         order = slice(None, None, -1 if is_matlab else 1)  # HDF5 sees MATLAB's axes reversed
 
@@ -226,15 +219,16 @@ def _open_hdf5(path: Path, key: str, is_matlab: bool) -> Node:
                 values = _read_hdf5(stored_array(file, key), index[order])
             return values.T if is_matlab else values
 
-        scales = [stored_array(file, dim[0].name) if len(dim) else None for dim in stored.dims]
+        scales: list[Any] = [stored_array(file, dim[0].name) if len(dim) else None for dim in stored.dims]
         names = [None if scale is None else scale.name.rpartition("/")[2] for scale in scales]
-        dtype = complex if stored.dtype.names else float if stored.dtype.kind in "fiu" else stored.dtype
+        dtype = np.dtype(complex) if stored.dtype.names == ("real", "imag") else stored.dtype
         array = lazy_array(stored.shape[order], dtype, read, names[order])
         for name, scale in zip(names, scales, strict=True):
             # netCDF leaves the scale of an axis without coordinates unwritten.
             if name in array.dims and scale.shape == (array.sizes[name],) and scale.id.get_storage_size():
                 array.coords[name] = _read_hdf5(scale, (slice(None),))
-        array.encoding["chunks"] = (stored.chunks or (1,) * (stored.ndim - 1) + stored.shape[-1:])[order]
+        chunks = stored.chunks or (1,) * (stored.ndim - 1) + stored.shape[-1:]
+        array.encoding["chunks"] = dict(zip(array.dims, chunks[order], strict=True))
         return array
 
 
@@ -248,14 +242,13 @@ def _read_hdf5(stored: h5py.Dataset, index: tuple[slice, ...]) -> Array:
         return values["real"] + 1j * values["imag"]
     values = _decoded(values, stored.attrs, is_netcdf="_NCProperties" in stored.file.attrs)
     if chunks and stored.id.get_num_chunks() < math.prod(counts := -(-np.array(stored.shape) // chunks)):
-        is_written = np.zeros(counts, bool)  # HDF5 reads the other chunks as zeros
-        stored.id.chunk_iter(
-            lambda chunk: is_written.__setitem__((*np.floor_divide(chunk[0], chunks),), True)
-        )
+        is_written, written = np.zeros(counts, bool), list[Any]()  # HDF5 reads the other chunks as zeros
+        stored.id.chunk_iter(written.append)
+        is_written[*np.floor_divide([chunk.chunk_offset for chunk in written], chunks).T] = True
         places = (
-            np.arange(*part.indices(n)) // c for part, n, c in zip(index, stored.shape, chunks, strict=True)
+            np.arange(size)[at] // step for at, size, step in zip(index, stored.shape, chunks, strict=True)
         )
-        values = np.where(is_written[np.ix_(*places)], values, np.nan)
+        return np.where(is_written[np.ix_(*places)], values, np.nan)
     return values
 
 

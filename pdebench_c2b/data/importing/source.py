@@ -13,7 +13,7 @@ import xarray as xr
 from pdebench_c2b.console import notify
 from pdebench_c2b.data.importing import formats
 from pdebench_c2b.data.importing.formats import Node, UnreadableError, reading
-from pdebench_c2b.data.importing.samples import Selection
+from pdebench_c2b.data.importing.samples import Samples
 from pdebench_c2b.data.importing.tables import TableOptions
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path
@@ -28,9 +28,8 @@ _SUFFIX = f"(?i:{'|'.join(map(re.escape, formats.SUFFIXES))})?"
 
 def split_key(key: Key | None) -> tuple[str, str]:
     """The name, and the index with its brackets."""
-    match = re.fullmatch(r"(.*?)\s*(\[[^\[\]]*\])?", os.fspath(key or "").strip(), re.DOTALL)
-    assert match
-    return match[1], match[2] or ""
+    name, *index = re.split(r"\s*(\[[^\[\]]*\])$", os.fspath(key or "").strip())
+    return name, "".join(index)
 
 
 class Source:
@@ -44,32 +43,37 @@ class Source:
         self._root = formats.open_value(source) if self.path is None else formats.open_path(self.path, tables)
         self.is_bare = isinstance(self._root, xr.DataArray)
 
-    def select(self, key: Key | None, option: str) -> Selection:
+    def select(self, key: Key | None, option: str) -> Samples:
         """The array that `key` names. Without a name, it is the only one; with `*`, its matches are stacked."""
         if not isinstance(key, str | os.PathLike | None):
             raise BenchError(f"{option} must be the name of an array, not {key!r}.")
         name, index = split_key(key)
-        if isinstance(self._root, xr.DataArray):
-            if self.is_itself(name):
-                return _selection(self._root, index, self.name + index, self.label + index)
-            return Source(self._file(name, option), self._tables).select(
-                index, f"a folder as SOURCE and {option}"
-            )
+        if self.is_bare and not self.is_itself(name):
+            return Source(self._file(name, option), self._tables).select(index, option)
         if index and self.holds(name + index):
             name, index = name + index, ""  # the brackets are part of the name
-        if not name and len(arrays := list(itertools.islice(_walk(self._root), 2))) == 1:
+        if not name and len(arrays := list(itertools.islice(_walk(self._root, self.label), 2))) == 1:
             name = arrays[0][0]
-        label = f"{name + index!r} in {self.label}"
+        label = self.label + index if self.is_bare else f"{name + index!r} in {self.label}"
         with reading(label):
-            found = self._stacked(name) if "*" in name else _find(self._root, name)
+            found = (
+                self._root
+                if self.is_bare
+                else self._stacked(name)
+                if "*" in name
+                else _find(self._root, name)
+            )
         if not isinstance(found, xr.DataArray):
             listed = [
-                f"{key} {shape}" for key, shape in itertools.islice(_walk(self._root), _LISTED_ARRAYS + 1)
+                f"{key} {shape}"
+                for key, shape in itertools.islice(_walk(self._root, self.label), _LISTED_ARRAYS)
             ]
-            keys = ", ".join(listed[:_LISTED_ARRAYS] + ["…"] * (len(listed) > _LISTED_ARRAYS)) or "none"
+            keys = ", ".join(listed + ["…"] * (len(listed) == _LISTED_ARRAYS)) or "none"
             fault = f"{option} {name!r} names no array" if name else f"Choose an array with {option}"
             raise BenchError(f"{fault}; the keys of {self.label} are {keys}.")
-        return _selection(found, index, name + index, label)
+        if remark := found.encoding.pop("remark", None):
+            notify(remark)
+        return Samples.of(found, index, (self.name if self.is_bare else name) + index, label)
 
     def holds(self, name: str) -> bool:
         with reading(self.label):
@@ -101,38 +105,30 @@ class Source:
         keys, labels = zip(*matches, strict=True)
 
         def member(key: str, index: Any) -> Array:
-            with reading(f"{key!r} in {self.label}"):
-                array = _find(self._root, key)
-                if not isinstance(array, xr.DataArray) or not xr.DataArray.identical(
-                    *map(_frame, (array, first))
-                ):
-                    raise BenchError(
-                        f"{key!r} in {self.label} differs from {keys[0]!r}, of shape {first.shape}, in its shape, "
-                        "type or coordinates; narrow the pattern, or import each mesh as a file of its own."
-                    )
-                return array[index].to_numpy()
+            if _frame(array := _find(self._root, key)) != _frame(first) or not isinstance(
+                array, xr.DataArray
+            ):
+                raise BenchError(
+                    f"{key!r} in {self.label} differs from {keys[0]!r}, of shape {first.shape}, in its shape, "
+                    "type or coordinates; narrow the pattern, or import each mesh as a file of its own."
+                )
+            return array.variable[index].to_numpy()
 
         def read(index: Any) -> Array:
             return np.stack([member(key, index[1:]) for key in keys[index[0]]])
 
-        stack = formats.lazy_array(
-            (len(keys), *first.shape), first.dtype, read, ["match", *map(str, first.dims)]
-        )
-        coordinates = {dim: first[dim].variable for dim in first.indexes}
-        return stack.assign_coords(coordinates | {"match_label": (stack.dims[0], list(labels))})
+        stack = formats.lazy_array((len(keys), *first.shape), first.dtype, read, ["match", *first.dims])
+        scales = {dim: first[dim].variable for dim in first.indexes}
+        return stack.assign_coords(scales, match_label=("match", list(labels)))
 
 
-def _frame(array: xr.DataArray) -> xr.DataArray:
+def _frame(node: "Node | None") -> object:
     """What the members of a stack must share."""
-    return xr.DataArray(
-        [array.dtype.kind == "c", *array.shape, *(v for at in array.indexes.values() for v in at)]
+    return isinstance(node, xr.DataArray) and (
+        node.sizes,
+        node.dtype.kind == "c",
+        [*map(list, node.indexes.values())],
     )
-
-
-def _selection(array: xr.DataArray, index: str, key: str, label: str) -> Selection:
-    if remark := array.encoding.pop("remark", None):
-        notify(remark)
-    return Selection.of(array, index, key, label)
 
 
 def _natural(text: str) -> list[Any]:
@@ -161,7 +157,7 @@ def _find(node: Node, key: str) -> "Node | None":
     return None if key else node
 
 
-def _walk(node: Node, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+def _walk(node: Node, label: str, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
     """Each array's key and shape. Damage is reported as such, as it may be why a key is missing."""
     if isinstance(node, xr.DataArray) or depth > _LISTED_DEPTH:  # groups can contain themselves
         yield prefix, node.shape if isinstance(node, xr.DataArray) else "(group)"
@@ -169,14 +165,11 @@ def _walk(node: Node, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, o
     for name, opened in node.items():
         key = f"{prefix}/{name}" if prefix else name
         try:
-            with reading(repr(key)):
+            with reading(f"{key!r} in {label}"):
                 member = opened()
-        except BenchError as error:
-            yield (
-                key,
-                f"({str(error).rstrip('.')})"
-                if isinstance(error, UnreadableError)
-                else "(cannot be imported)",
-            )
+        except UnreadableError:
+            raise
+        except BenchError:
+            yield key, "(cannot be imported)"
         else:
-            yield from _walk(member, key, depth + 1)
+            yield from _walk(member, label, key, depth + 1)
