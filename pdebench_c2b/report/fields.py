@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
@@ -20,7 +21,7 @@ def draw_field(
     """Draw `values`, of the grid's shape. Return what a colour bar needs, or None for a curve.
 
     Further axes, such as angles, are shown as up to four slices. `diverging` centres the colours on zero.
-    Points outside the mask stay blank.
+    Points outside the mask are grey, or left out of curves and scattered points.
     """
     values = grid.masked(np.asarray(values).reshape(grid.shape), np.nan)
     low, high = limits or value_range(grid, values)
@@ -28,7 +29,8 @@ def draw_field(
         low, high = -max(-low, high), max(-low, high)
     if low == high:
         low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
-    style = {"vmin": low, "vmax": high, "cmap": "RdBu_r" if diverging else "viridis"}
+    colours = colormaps["RdBu_r" if diverging else "viridis"].with_extremes(bad="0.75")
+    style = {"vmin": low, "vmax": high, "cmap": colours}
     shown = _shown_axes(grid)
     sliced = [position for position in range(len(grid.axes)) if position not in shown]
     axes, others = [grid.axes[at] for at in shown], [grid.axes[at] for at in sliced]

@@ -179,7 +179,7 @@ def test_a_mat_file_that_crashes_scipy_is_refused(samples_in, tmp_path):
     path, tag = tmp_path / "bad.mat", np.int32([9, 48]).tobytes()  # six doubles follow
     scipy.io.savemat(path, {"u": np.ones((2, 3))})
     whole = path.read_bytes()
-    path.write_bytes(whole.replace(tag, np.int32([14, 48]).tobytes()))
+    path.write_bytes(whole.replace(tag, np.int32([200, 48]).tobytes()))
     with pytest.raises(BenchError, match=r"bad\.mat.*damaged"):
         samples_in(path, "u")
     path.write_bytes(whole)

@@ -40,11 +40,11 @@ def test_observations_may_be_laid_out_as_the_imported_file(imported, rng, unit):
 
 
 def test_columns_are_matched_by_name(imported, rng, tmp_path):
-    table, path = pd.DataFrame(rng.random((4, 5)), columns=list("vwxyz")), tmp_path / "new.csv"
+    table, path = pd.DataFrame(rng.random((4, 5)), columns=["v_in", *"wxyz"]), tmp_path / "new.csv"
     table.to_csv(tmp_path / "u.csv", index=False)
     dataset = imported(tmp_path / "u.csv", None, "u.csv")
     for other in (
-        table.iloc[:, ::-1].rename(columns=str.upper).assign(extra=0.5),
+        table.iloc[:, ::-1].rename(columns={"v_in": "V in"}).assign(extra=0.5),
         pd.DataFrame(table.to_numpy()),
     ):
         other.to_csv(path, index=False)

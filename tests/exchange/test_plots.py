@@ -65,7 +65,7 @@ def test_the_picture_goes_to_the_current_folder(heat_file, tmp_path, monkeypatch
             plot_samples(heat_file, **options)
 
 
-def test_each_field_has_its_own_scale_and_masked_points_stay_blank(imported, rng):
+def test_each_field_has_its_own_scale_and_masked_points_have_no_value(imported, rng):
     a = (1 + rng.random((2, 6, 5, 2))) * [1e5, 1]
     a[:, 0] = np.nan
     dataset = imported({"u": rng.random((2, 7)), "a": a})

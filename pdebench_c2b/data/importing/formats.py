@@ -99,7 +99,8 @@ def open_value(value: Any) -> Node:
         return {str(key): functools.partial(open_value, member) for key, member in value.items()}
     if hasattr(value, "detach"):  # a tensor. NumPy lacks bfloat16
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy(force=True)
-    return value if isinstance(value, xr.DataArray) else xr.DataArray(np.asanyarray(value))
+    array = value if isinstance(value, xr.DataArray) else xr.DataArray(np.asanyarray(value))
+    return array.rename({dim: str(dim) for dim in array.dims if not isinstance(dim, str)})
 
 
 class _Stored(xr.backends.BackendArray):
@@ -240,14 +241,13 @@ def _read_hdf5(stored: h5py.Dataset, index: tuple[slice, ...]) -> Array:
     values = stored[index]
     if values.dtype.names:
         return values["real"] + 1j * values["imag"]
-    values = _decoded(values, stored.attrs, is_netcdf="_NCProperties" in stored.file.attrs)
+    is_netcdf = "_NCProperties" in stored.file.attrs or bool(stored.fillvalue)  # old files lack the attribute
+    values = _decoded(values, stored.attrs, is_netcdf)
     if chunks and stored.id.get_num_chunks() < math.prod(counts := -(-np.array(stored.shape) // chunks)):
         is_written, written = np.zeros(counts, bool), list[Any]()  # HDF5 reads the other chunks as zeros
         stored.id.chunk_iter(written.append)
         is_written[*np.floor_divide([chunk.chunk_offset for chunk in written], chunks).T] = True
-        places = (
-            np.arange(size)[at] // step for at, size, step in zip(index, stored.shape, chunks, strict=True)
-        )
+        places = (np.arange(n)[at] // step for at, n, step in zip(index, stored.shape, chunks, strict=True))
         return np.where(is_written[np.ix_(*places)], values, np.nan)
     return values
 

@@ -105,11 +105,11 @@ class Samples:
 
     def in_order(self, dim: str | None, names: Sequence[str], whose: str, kind: str = "_label") -> Self:
         """The items along `dim` with these names, in their order and any letter case, if both sides have names."""
-        ours, theirs = ([name.casefold() for name in each] for each in (self.labels(dim, kind), names))
+        ours, theirs = [*map(_plain, self.labels(dim, kind))], [*map(_plain, names)]
         if ours == theirs or not (dim and ours and theirs):
             return self
         positions = dict(zip(ours, self.picks[dim], strict=True))
-        if missing := [repr(name) for name in names if name.casefold() not in positions]:
+        if missing := [repr(name) for name in names if _plain(name) not in positions]:
             raise BenchError(
                 f"{self.label} lacks {', '.join(missing[:3])}{', …' * (len(missing) > 3)} of {whose}; "
                 "label both alike, or delete the labels of one to match them by position."
@@ -204,6 +204,10 @@ def paired(first: Samples, second: Samples) -> tuple[Samples, Samples]:
             f"{other}); {remedy}, or pick matching samples with an index such as KEY[:100]."
         )
     return first, second
+
+
+def _plain(label: str) -> str:
+    return label.casefold().replace("_", " ")
 
 
 def _digits(labels: list[str]) -> list[list[str]]:

@@ -1,9 +1,9 @@
 """A file, folder or mapping, and the arrays that keys name in it."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -52,28 +52,14 @@ class Source:
             return Source(self._file(name, option), self._tables).select(index, option)
         if index and self.holds(name + index):
             name, index = name + index, ""  # the brackets are part of the name
-        if not name and len(arrays := list(itertools.islice(_walk(self._root, self.label), 2))) == 1:
+        if not name and len(arrays := list(islice(self._walk(self._root), 2))) == 1:
             name = arrays[0][0]
-        label = self.label + index if self.is_bare else f"{name + index!r} in {self.label}"
-        with reading(label):
-            found = (
-                self._root
-                if self.is_bare
-                else self._stacked(name)
-                if "*" in name
-                else _find(self._root, name)
-            )
-        if not isinstance(found, xr.DataArray):
-            listed = [
-                f"{key} {shape}"
-                for key, shape in itertools.islice(_walk(self._root, self.label), _LISTED_ARRAYS)
-            ]
-            keys = ", ".join(listed + ["…"] * (len(listed) == _LISTED_ARRAYS)) or "none"
-            fault = f"{option} {name!r} names no array" if name else f"Choose an array with {option}"
-            raise BenchError(f"{fault}; the keys of {self.label} are {keys}.")
-        if remark := found.encoding.pop("remark", None):
+        name = "" if self.is_bare else name
+        array = self._stacked(name, option) if "*" in name else self._array(name, option)
+        if remark := array.encoding.pop("remark", None):
             notify(remark)
-        return Samples.of(found, index, (self.name if self.is_bare else name) + index, label)
+        label = self.label + index if self.is_bare else f"{name + index!r} in {self.label}"
+        return Samples.of(array, index, (name or self.name) + index, label)
 
     def holds(self, name: str) -> bool:
         with reading(self.label):
@@ -96,18 +82,27 @@ class Source:
             raise BenchError(f"{option} {name} could be {files[0]} or {files[1]}; give its full path.")
         return files[0]
 
-    def _stacked(self, pattern: str) -> xr.DataArray | None:
+    def _array(self, key: str, option: str) -> xr.DataArray:
+        with reading(f"{key!r} in {self.label}"):
+            if isinstance(found := _find(self._root, key), xr.DataArray):
+                return found
+        listed = [f"{name} {shape}" for name, shape in islice(self._walk(self._root), _LISTED_ARRAYS)]
+        keys = ", ".join(listed + ["…"] * (len(listed) == _LISTED_ARRAYS)) or "none"
+        fault = f"{option} {key!r} names no array" if key else f"Choose an array with {option}"
+        raise BenchError(f"{fault}; the keys of {self.label} are {keys}.")
+
+    def _stacked(self, pattern: str, option: str) -> xr.DataArray:
         """One sample for each match, in natural order, labelled by what its stars stand for."""
-        matches = sorted(_matches(self._root, pattern), key=lambda match: _natural(match[1]))
-        first = _find(self._root, matches[0][0]) if matches else None
-        if not isinstance(first, xr.DataArray):
-            return None
-        keys, labels = zip(*matches, strict=True)
+        with reading(self.label):
+            matches = sorted(_matches(self._root, pattern), key=lambda match: _natural(match[1]))
+        keys, labels = zip(*matches or [(pattern, "")], strict=True)
+        first = self._array(keys[0], option)
+
+        def frame(array: xr.DataArray) -> object:
+            return array.dims, array.shape, array.dtype.kind == "c", [*map(list, array.indexes.values())]
 
         def member(key: str, index: Any) -> Array:
-            if _frame(array := _find(self._root, key)) != _frame(first) or not isinstance(
-                array, xr.DataArray
-            ):
+            if frame(array := self._array(key, option)) != frame(first):
                 raise BenchError(
                     f"{key!r} in {self.label} differs from {keys[0]!r}, of shape {first.shape}, in its shape, "
                     "type or coordinates; narrow the pattern, or import each mesh as a file of its own."
@@ -121,14 +116,19 @@ class Source:
         scales = {dim: first[dim].variable for dim in first.indexes}
         return stack.assign_coords(scales, match_label=("match", list(labels)))
 
-
-def _frame(node: "Node | None") -> object:
-    """What the members of a stack must share."""
-    return isinstance(node, xr.DataArray) and (
-        node.sizes,
-        node.dtype.kind == "c",
-        [*map(list, node.indexes.values())],
-    )
+    def _walk(self, node: Node, key: str = "") -> Iterator[tuple[str, object]]:
+        """Each array's key and shape. Damage is reported as such, as it may be why a key is missing."""
+        if isinstance(node, xr.DataArray) or key.count("/") > _LISTED_DEPTH:  # groups can contain themselves
+            yield key, getattr(node, "shape", "(group)")
+            return
+        for name, opened in ((f"{key}/{name}".lstrip("/"), opened) for name, opened in node.items()):
+            try:
+                with reading(f"{name!r} in {self.label}"):
+                    yield from self._walk(opened(), name)
+            except UnreadableError:
+                raise
+            except BenchError:
+                yield name, "(cannot be imported)"
 
 
 def _natural(text: str) -> list[Any]:
@@ -155,21 +155,3 @@ def _find(node: Node, key: str) -> "Node | None":
             return None
         node = node[names[0]]()
     return None if key else node
-
-
-def _walk(node: Node, label: str, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
-    """Each array's key and shape. Damage is reported as such, as it may be why a key is missing."""
-    if isinstance(node, xr.DataArray) or depth > _LISTED_DEPTH:  # groups can contain themselves
-        yield prefix, node.shape if isinstance(node, xr.DataArray) else "(group)"
-        return
-    for name, opened in node.items():
-        key = f"{prefix}/{name}" if prefix else name
-        try:
-            with reading(f"{key!r} in {label}"):
-                member = opened()
-        except UnreadableError:
-            raise
-        except BenchError:
-            yield key, "(cannot be imported)"
-        else:
-            yield from _walk(member, label, key, depth + 1)

@@ -19,10 +19,10 @@ from pdebench_c2b.settings import choice
 
 _BYTES_PER_CHARACTER = 24  # each cell becomes a Python string
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_MISSING = r"(?i)|nan|n/?a|<na>|null|none|missing|[-?.]|#.*[!?a]|##+"
+_MISSING = r"(?i)|nan|n/?a|<na>|null|none|missing|[?.]|#.*[!?a]|##+"
 _DATE = r"\d{1,4}([-/]\d\d?[-/]|\.\d\d?\.)\d.*|\d\d?:\d\d.*|\d{4}-\d\d|\d\d?\.?[- ][^\W\d]{3,9}[- ]\d\d.*"
 _MISTYPED = r"(?i)[+-]?inf(inity)?|\W*\d[^/]*"
-_ID = r"(?i)#|id|idx|index|(row|sample)([ _-]?(id|name))?"
+_ID = r"(?i:#|id|idx|index|(row|sample)([ _-]?(id|name))?)"
 _NUMBERING = (
     r".*[a-z]I[dD]|(?i:.*[ _.-](id|idx|index)|(sample|run|case|trial)?[ _-]?(id|no\.?|nr|number)|run|case)"
 )
@@ -61,7 +61,8 @@ def read_table(path: Path, options: TableOptions) -> xr.DataArray:
     skipped = [f"line {line}" for line in cells.index.difference(lines)]
     cells, numbers, is_word = cells.loc[lines], numbers.loc[lines], is_word.loc[lines]
 
-    texts = cells.columns[is_word.any() & (is_word | (cells == "")).all() & (len(lines) > 1 or any(header))]
+    is_text = is_word.any() & (is_word | (cells == "")).all() & (len(lines) > 1 or any(header))
+    texts = cells.columns[is_text | header.astype(str).str.fullmatch("date|datetime|timestamp", case=False)]
     columns = cells.columns[(cells != "").any() | (header != "")].difference(texts)
     labels = _label_columns(numbers[columns], header, options.row_labels, path)
     columns = columns.difference(labels)
@@ -69,16 +70,11 @@ def read_table(path: Path, options: TableOptions) -> xr.DataArray:
     table = xr.DataArray(values, {"dim_0_row": ("dim_0", np.arange(len(lines)) + gaps.searchsorted(lines))})
     if any(header[columns]) and not _counts(header[columns].map(_number)):
         table.coords["dim_1_label"] = "dim_1", list(header[columns])
-    # The last one wins, as an id says more than a first column of names or an unnamed index.
-    ids = [
-        at
-        for at in texts.union(labels)
-        if re.fullmatch(_ID, header[at]) or re.fullmatch(_NUMBERING, header[at])
-    ]
-    for at in [*labels, *texts[:1], *ids]:
-        is_key = at in (*labels, *ids, cells.columns[0]) and not _are(cells[[at]], _DATE).all(axis=None)
+    ids = [at for at in texts.union(labels) if re.fullmatch(f"{_ID}|{_NUMBERING}", header[at])]
+    for at in [*labels, *texts[:1], *ids]:  # the last one wins, as an id says more than an unnamed index
+        is_name = at == 1 and cells[at].is_unique and not _are(cells[[at]], _DATE).all(axis=None)
         names = cells[at].str.replace(r"^0*(\d+)([.,]0*)?$", r"\1", regex=True)
-        table.coords["dim_0_label" if is_key else "dim_0_note"] = "dim_0", list(names)
+        table.coords["dim_0_label" if is_name or at in labels + ids else "dim_0_note"] = "dim_0", list(names)
     if len(values) > 3 and values[-1].any() and np.allclose(values[-1], values[:-1].sum(0), 1e-4, 0, True):
         table, skipped = table[:-1], [*skipped, f"the sums in line {lines[-1]}"]
     skipped += [f"column {at}" for at in texts.union(labels)] + ["empty rows"] * (len(gaps) > 0)
