@@ -112,6 +112,12 @@ class Dataset(Layout):
     def test(self) -> Self:
         return self._rows(self.n_train, len(self), n_train=0)
 
+    @property
+    def observed_range(self) -> Array:
+        """Each sensor's least and largest value in the training samples: (2, *observation_grid.shape)."""
+        observation = self.train.observation[:]
+        return np.stack([observation.min(axis=0), observation.max(axis=0)])
+
     def _rows(self, start: int, stop: int, **counts: Any) -> Self:
         from pdebench_c2b.data.lazy import LazyArray
 

@@ -56,12 +56,6 @@ def read_observations(
     return values
 
 
-def observed_range(train: Dataset) -> Array:
-    """Each sensor's least and largest value in `train`: (2, *observation_grid.shape)."""
-    observation = train.train.observation[:]
-    return np.stack([observation.min(axis=0), observation.max(axis=0)])
-
-
 def _from_dataset(source: Source, key: str | None, sample_axis: int | None, trained: Layout) -> Array:
     sensors, (name, index) = trained.observation_grid, split_key(key)
     require_same_sensors(sensors, load(source.label, lazy=True).observation_grid)

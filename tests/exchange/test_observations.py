@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pdebench_c2b import BenchError, load
-from pdebench_c2b.data.observations import observed_range, read_observations
+from pdebench_c2b.data.observations import read_observations
 
 
 def test_a_dataset_file_is_checked(heat_file, tmp_path):
@@ -57,7 +57,7 @@ def test_columns_are_matched_by_name(imported, rng, tmp_path):
 def test_other_units_and_swapped_axes_are_refused(imported, rng):
     u = (rng.normal(size=(60, 6, 6, 2)) + 3 * np.arange(6)[:, None, None]) * [1e6, 1e-6]
     dataset = imported({"u": u[:50], "a": rng.random((50, 6, 6))})
-    known = {"training_range": observed_range(dataset)}
+    known = {"training_range": dataset.observed_range}
     for fine in u[50:], 2 * u[50:], u[50:56]:
         assert_array_equal(read_observations(fine, dataset, **known), fine)
     for wrong, message in (
