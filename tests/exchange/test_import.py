@@ -253,6 +253,8 @@ def test_unwritten_chunks_are_missing_values(imported, tmp_path, rng):
 def test_square_arrays_with_samples_last_stop_the_import(imported, rng):
     a = rng.normal(size=(30, 30)).cumsum(axis=1)
     assert_array_equal(imported({"u": a**2, "a": a}).target, a)
+    striped = a + 100 * (np.arange(30) % 2)
+    assert_array_equal(imported({"u": striped, "a": striped}, target_axes="x").target, striped)
     with pytest.raises(BenchError, match="--sample-axis -1"):
         imported({"u": a.T**2, "a": a.T})
     assert_array_equal(imported({"u": a.T**2, "a": a.T}, sample_axis=0).target, a.T)

@@ -168,8 +168,10 @@ def _pick(term: str, size: int, label: str) -> range:
 def require_samples_first(*arrays: Samples) -> None:
     """Refuse square arrays that vary more smoothly from sample to sample than along their last axis."""
     if all(len(each.indexed) > 1 and each.indexed_shape[-1] == len(each) > 4 for each in arrays):
-        for values in (each.read(slice(max(2, 2**21 // each.size))) for each in arrays):
-            across, within = (np.nanmean(np.abs(np.diff(values, axis=axis))) for axis in (0, -1))
+        for values in (np.nan_to_num(each.read(slice(max(4, 2**21 // each.size)))) for each in arrays):
+            for axis in 0, -1:  # a profile that all samples share says nothing
+                values -= values.mean(axis=axis, keepdims=True)
+            across, within = (np.abs(np.diff(values, axis=axis)).mean() for axis in (0, -1))
             if 1.5 * across < within:
                 raise BenchError(
                     f"The first and last axes of {arrays[0].label} are equally long, and its samples seem to run "
