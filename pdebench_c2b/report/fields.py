@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
@@ -20,14 +21,16 @@ def draw_field(
     """Draw `values`, of the grid's shape. Return what a colour bar needs, or None for a curve.
 
     Further axes, such as angles, are shown as up to four slices. `diverging` centres the colours on zero.
+    Points outside the mask are grey, or left out of curves and scattered points.
     """
-    values = np.asarray(values).reshape(grid.shape)
-    low, high = limits or (values.min(), values.max())
+    values = grid.masked(np.asarray(values).reshape(grid.shape), np.nan)
+    low, high = limits or value_range(grid, values)
     if diverging:
         low, high = -max(-low, high), max(-low, high)
     if low == high:
         low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
-    style = {"vmin": low, "vmax": high, "cmap": "RdBu_r" if diverging else "viridis"}
+    colours = colormaps["RdBu_r" if diverging else "viridis"].with_extremes(bad="0.75")
+    style = {"vmin": low, "vmax": high, "cmap": colours}
     shown = _shown_axes(grid)
     sliced = [position for position in range(len(grid.axes)) if position not in shown]
     axes, others = [grid.axes[at] for at in shown], [grid.axes[at] for at in sliced]
@@ -52,6 +55,20 @@ def draw_field(
         0.5, -0.03, caption, transform=ax.transAxes, ha="center", va="top", size="small", parse_math=False
     )
     return mappable
+
+
+def value_range(grid: Grid, values: Array) -> tuple[float, float]:
+    """The least and the largest of `values` (..., *grid.shape) inside the mask."""
+    inside = values if grid.mask is None else values[..., grid.mask]
+    return (inside.min(), inside.max()) if inside.size else (0, 0)
+
+
+def shown_quantities(grid: Grid) -> list[tuple[str, Grid, Any]]:
+    """Up to four channels or fields, which need a scale each: a suffix for the title, the grid, and the index."""
+    if grid.quantities == 1 or len(grid.axes) == 1:
+        return [("", grid, ...)]
+    chosen = np.linspace(0, grid.quantities - 1, min(grid.quantities, _MAX_SLICES)).round().astype(int)
+    return [(f", {grid.names[-1]} {index}", *grid.quantity(index)) for index in chosen]
 
 
 def _shown_axes(grid: Grid) -> list[int]:

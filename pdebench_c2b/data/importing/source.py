@@ -1,124 +1,157 @@
 """A file, folder or mapping, and the arrays that keys name in it."""
 
-import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pdebench_c2b.data.importing.formats import SUFFIXES, open_path
-from pdebench_c2b.data.importing.in_memory import open_value
-from pdebench_c2b.data.importing.keys import split_key
-from pdebench_c2b.data.importing.selection import Selection
-from pdebench_c2b.data.importing.stored import Group, Node, Stored, reading
+import numpy as np
+import xarray as xr
+
+from pdebench_c2b.console import notify
+from pdebench_c2b.data.importing import formats
+from pdebench_c2b.data.importing.formats import Node, UnreadableError, reading
+from pdebench_c2b.data.importing.samples import Samples
 from pdebench_c2b.data.importing.tables import TableOptions
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path
+from pdebench_c2b.grid import Array
 
 SourceLike: TypeAlias = PathLike | Mapping[str, Any]
 Key: TypeAlias = PathLike
 
 _LISTED_ARRAYS, _LISTED_DEPTH = 40, 6
+_SUFFIX = f"(?i:{'|'.join(map(re.escape, formats.SUFFIXES))})?"
+
+
+def split_key(key: Key | None) -> tuple[str, str]:
+    """The name, and the index with its brackets."""
+    name, *index = re.split(r"\s*(\[[^\[\]]*\])$", os.fspath(key or "").strip())
+    return name, "".join(index)
 
 
 class Source:
     """In a file that is one bare array (CSV, .npy), a key names that file or another like it."""
 
-    def __init__(self, source: SourceLike, tables: TableOptions, stack: ExitStack) -> None:
-        self._tables, self._stack = tables, stack
+    def __init__(self, source: SourceLike, tables: TableOptions) -> None:
+        self._tables = tables
         self.path = None if isinstance(source, Mapping) else as_path(source)
         self.label = str(self.path or "the given arrays")
         self.name = "memory" if self.path is None else self.path.absolute().name
-        self._root = open_value(source) if self.path is None else open_path(self.path, tables, stack)
+        self._root = formats.open_value(source) if self.path is None else formats.open_path(self.path, tables)
+        self.is_bare = isinstance(self._root, xr.DataArray)
 
-    @property
-    def is_bare(self) -> bool:
-        return isinstance(self._root, Stored)
-
-    def select(self, key: Key | None, option: str) -> Selection:
-        """The array that `key` names. Without a name, it is the only one."""
+    def select(self, key: Key | None, option: str) -> Samples:
+        """The array that `key` names. Without a name, it is the only one; with `*`, its matches are stacked."""
         if not isinstance(key, str | os.PathLike | None):
             raise BenchError(f"{option} must be the name of an array, not {key!r}.")
-        key = os.fspath(key or "")
         name, index = split_key(key)
-        if isinstance(self._root, Stored):
-            return self._select_file(name, index, option)
-        if index and self.holds(key):
-            name, index = key, ""  # the brackets are part of the name
-        if not name:
-            arrays = list(itertools.islice(_walk(self._root), 2))
-            if len(arrays) != 1:
-                raise BenchError(f"Choose an array with {option}; {self._contents()}.")
+        if self.is_bare and not self.is_itself(name):
+            return Source(self._file(name, option), self._tables).select(index, option)
+        if index and self.holds(name + index):
+            name, index = name + index, ""  # the brackets are part of the name
+        if not name and len(arrays := list(islice(self._walk(self._root), 2))) == 1:
             name = arrays[0][0]
-        label = f"{name + index!r} in {self.label}"
-        with reading(label):
-            found = _find(self._root, name)
-        if not isinstance(found, Stored):
-            raise BenchError(f"{option} {name!r} names no array; {self._contents()}.")
-        return Selection.of(found, index, name + index, label)
+        name = "" if self.is_bare else name
+        array = self._stacked(name, option) if "*" in name else self._array(name, option)
+        if remark := array.encoding.pop("remark", None):
+            notify(remark)
+        label = self.label + index if self.is_bare else f"{name + index!r} in {self.label}"
+        return Samples.of(array, index, (name or self.name) + index, label)
 
     def holds(self, name: str) -> bool:
         with reading(self.label):
-            return _find(self._root, name) is not None
+            return any(_matches(self._root, name))
 
     def is_itself(self, name: str) -> bool:
         """Whether `name` stands for the bare array of this file."""
         if self.path is None or not self.is_bare:
             return False
-        return name in ("", self.path.stem) or self._files_named(name) == {self.path.resolve()}
+        return name in ("", self.path.stem) or self._files_named(name) == [self.path.resolve()]
 
-    def _files_named(self, name: str) -> set[Path]:
+    def _files_named(self, name: str) -> list[Path]:
         places = as_path(name), Path(self.label).parent / name
-        return {place.resolve() for place in places if os.path.isfile(place)}  # noqa: PTH113
+        return sorted({place.resolve() for place in places if os.path.isfile(place)})  # noqa: PTH113
 
-    def _select_file(self, name: str, index: str, option: str) -> Selection:
-        if self.is_itself(name) and isinstance(self._root, Stored):
-            return Selection.of(self._root, index, self.name + index, self.label + index)
-        files = sorted(self._files_named(name))
-        if not files:
+    def _file(self, name: str, option: str) -> Path:
+        if not (files := self._files_named(name)):
             raise BenchError(f"{self.label} is one bare array, so {option} names a file; there is no {name}.")
         if len(files) > 1:
             raise BenchError(f"{option} {name} could be {files[0]} or {files[1]}; give its full path.")
-        return Source(files[0], self._tables, self._stack).select(index, f"a folder as SOURCE and {option}")
+        return files[0]
 
-    def _contents(self) -> str:
-        arrays = list(itertools.islice(_walk(self._root), _LISTED_ARRAYS + 1))
-        listing = [f"{name} {shape}" for name, shape in arrays[:_LISTED_ARRAYS]]
-        listing += ["…"] * (len(arrays) > _LISTED_ARRAYS)
-        return f"the keys of {self.label} are {', '.join(listing) or 'none'}"
+    def _array(self, key: str, option: str) -> xr.DataArray:
+        with reading(f"{key!r} in {self.label}"):
+            if isinstance(found := _find(self._root, key), xr.DataArray):
+                return found
+        listed = [f"{name} {shape}" for name, shape in islice(self._walk(self._root), _LISTED_ARRAYS)]
+        keys = ", ".join(listed + ["…"] * (len(listed) == _LISTED_ARRAYS)) or "none"
+        fault = f"{option} {key!r} names no array" if key else f"Choose an array with {option}"
+        raise BenchError(f"{fault}; the keys of {self.label} are {keys}.")
+
+    def _stacked(self, pattern: str, option: str) -> xr.DataArray:
+        """One sample for each match, in natural order, labelled by what its stars stand for."""
+        with reading(self.label):
+            matches = sorted(_matches(self._root, pattern), key=lambda match: _natural(match[1]))
+        keys, labels = zip(*matches or [(pattern, "")], strict=True)
+        first = self._array(keys[0], option)
+
+        def frame(array: xr.DataArray) -> object:
+            return array.dims, array.shape, array.dtype.kind == "c", [*map(list, array.indexes.values())]
+
+        def member(key: str, index: Any) -> Array:
+            if frame(array := self._array(key, option)) != frame(first):
+                raise BenchError(
+                    f"{key!r} in {self.label} differs from {keys[0]!r}, of shape {first.shape}, in its shape, "
+                    "type or coordinates; narrow the pattern, or import each mesh as a file of its own."
+                )
+            return array.variable[index].to_numpy()
+
+        def read(index: Any) -> Array:
+            return np.stack([member(key, index[1:]) for key in keys[index[0]]])
+
+        stack = formats.lazy_array((len(keys), *first.shape), first.dtype, read, ["match", *first.dims])
+        scales = {dim: first[dim].variable for dim in first.indexes}
+        return stack.assign_coords(scales, match_label=("match", list(labels)))
+
+    def _walk(self, node: Node, key: str = "") -> Iterator[tuple[str, object]]:
+        """Each array's key and shape. Damage is reported as such, as it may be why a key is missing."""
+        if isinstance(node, xr.DataArray) or key.count("/") > _LISTED_DEPTH:  # groups can contain themselves
+            yield key, getattr(node, "shape", "(group)")
+            return
+        for name, opened in ((f"{key}/{name}".lstrip("/"), opened) for name, opened in node.items()):
+            try:
+                with reading(f"{name!r} in {self.label}"):
+                    yield from self._walk(opened(), name)
+            except UnreadableError:
+                raise
+            except BenchError:
+                yield name, "(cannot be imported)"
 
 
-def _find(node: Node, name: str) -> "Node | None":
-    if isinstance(node, Stored):
-        return None
-    if member := _member(node, name):
-        return node[member]()
-    head, _, rest = name.strip("/").partition("/")
-    if not (member := _member(node, head)):
-        return None
-    return _find(node[member](), rest) if rest else node[member]()
+def _natural(text: str) -> list[Any]:
+    """2 sorts before 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", text))]
 
 
-def _member(group: Group, name: str) -> str | None:
-    """A file in a folder may be named without its suffix."""
-    if name in group:
-        return name
-    files = [each for each in group if each.startswith(name) and each[len(name) :].lower() in SUFFIXES]
-    return files[0] if name and len(files) == 1 else None
-
-
-def _walk(node: Node, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
-    """Each array's key and shape."""
-    if isinstance(node, Stored) or depth > _LISTED_DEPTH:  # groups can contain themselves
-        yield prefix, node.shape if isinstance(node, Stored) else "(group)"
+def _matches(node: Node, pattern: str) -> Iterator[tuple[str, str]]:
+    """Each key that fits, with what its stars stand for. A file may be named without its suffix."""
+    if isinstance(node, xr.DataArray):
         return
-    for name, opened in node.items():
-        key = f"{prefix}/{name}" if prefix else name
-        try:
-            with reading(key):
-                member = opened()
-        except BenchError:
-            yield key, "(cannot be imported)"
-        else:
-            yield from _walk(member, key, depth + 1)
+    head, _, rest = (pattern, "", "") if pattern in node else pattern.strip("/").partition("/")
+    expression = re.compile("(.*?)".join(map(re.escape, head.split("*"))) + _SUFFIX)
+    for name in [head] if head in node else node:
+        if match := expression.fullmatch(name):
+            for key, stars in _matches(node[name](), rest) if rest else [("", "")]:
+                yield f"{name}/{key}" if key else name, "/".join(filter(None, [*match.groups(), stars]))
+
+
+def _find(node: Node, key: str) -> "Node | None":
+    while key and not isinstance(node, xr.DataArray):
+        head, _, key = (key, "", "") if key in node else key.strip("/").partition("/")
+        if len(names := [name for name, _ in _matches(node, head)]) != 1:
+            return None
+        node = node[names[0]]()
+    return None if key else node
