@@ -16,14 +16,10 @@ from measuring import show, timed
 from msgspec.structs import replace
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench.protocol import training_set
 from pdebench_c2b.bench.store import Store
 from pdebench_c2b.limits import readable_bytes
-from pdebench_c2b.models.c2bnet import C2BNet
-from pdebench_c2b.models.networks.neural import has_gpu
 from pdebench_c2b.pool import Pool
 from pdebench_c2b.report.text import percent, seconds
-from pdebench_c2b.threads import one_thread
 
 
 def command(line: str) -> tuple[float, int]:
@@ -139,23 +135,7 @@ def cluster() -> None:
     )
 
 
-def stacks() -> None:
-    device, rows, seeds = "cuda" if has_gpu() else "cpu", [], range(32)
-    data = c2b.load(timed(lambda: c2b.generate("elliptic", workers=1))[0][0])
-    trains = [training_set(data, 216, seed, noise=0, label_noise=0) for seed in seeds]
-    for model in C2BNet(), C2BNet("plain", steps=1000):
-        model.use_device(device)
-        with one_thread():
-            model.fit(trains[0], 0)  # a device's first call is slow
-            loop = timed(lambda model=model: list(map(model.fit, trains, seeds)))[1]
-            stack = timed(lambda model=model: model.fit_stacked(trains, seeds))[1]
-        rows.append([model.recipe, seconds(loop), seconds(stack), f"{loop / stack:.2f}×"])
-    show(f"{len(seeds)} seeds of c2bnet on the {device}", ["recipe", "one by one", "stacked", "ratio"], rows)
-
-
-STUDIES: dict[str, Callable[[], None]] = {
-    each.__name__: each for each in (commands, workers, large, cluster, stacks)
-}
+STUDIES: dict[str, Callable[[], None]] = {each.__name__: each for each in (commands, workers, large, cluster)}
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ class StudyOptions(WorkOptions, total=False):
     noise: OneOrMore[float]
     label_noise: float
     recipe: TrainingRecipe
+    augment: bool
     settings: Mapping[str, Any]
     data_seed: int
     train: int

@@ -111,6 +111,13 @@ def choice(key: str, value: object, literal: Any) -> Any:
     return choices[_canonical(str(value))]
 
 
+def flag(key: str, value: object) -> bool:
+    """Text such as "false" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise BenchError(f"{key} must be true or false, not {value!r}.")
+    return bool(value)
+
+
 def _canonical(key: str) -> str:
     return str(key).strip().lower().replace("-", "_")
 

@@ -80,6 +80,12 @@ def stocked(empty, small_files):
     return empty
 
 
+@pytest.fixture
+def brief_training(monkeypatch):
+    """The networks' default training, cut short in this process."""
+    monkeypatch.setattr("pdebench_c2b.models.networks.budget._TUNED_STEPS", 30)
+
+
 class Commands:
     """The command line: in this process when called, or as a process of its own."""
 

@@ -18,11 +18,13 @@ from pdebench_c2b.files import PathLike, as_path, existing_file, output_file
 from pdebench_c2b.grid import Array, Axis, Grid
 from pdebench_c2b.limits import require_memory
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.models.base import Regressor, part, prefixed
+from pdebench_c2b.models.augment import Augmented
+from pdebench_c2b.models.augment.symmetry import pack, unpack
+from pdebench_c2b.models.base import Regressor, State, part, prefixed
 from pdebench_c2b.settings import configure, settings_of
 from pdebench_c2b.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "pdebench_c2b"  # one key, as safetensors writes several in a random order
 
 
@@ -42,23 +44,35 @@ class Checkpoint:
     """A trained model, and how it came to be."""
 
     name: str
-    model: Regressor
+    model: Regressor | Augmented
     history: tuple[Training, ...]
+    training_range: Array | None = None
+    """The `observed_range` of the training set; None in older files."""
+
+    @property
+    def regressor(self) -> Regressor:
+        """The model without the augmentation around it."""
+        return self.model.model if isinstance(self.model, Augmented) else self.model
 
     def predict(self, observation: Array) -> Array:
         return self.model.predict(observation)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
-        require_built_in(self.name)
         layout = self.model.layout
-        grids = {"observation": layout.observation_grid, "target": layout.target_grid}
+        grids = layout.grids
         arrays = prefixed("state", self.model.state)
+        if isinstance(self.model, Augmented):
+            arrays |= prefixed("symmetries", pack(self.model.symmetries))
+        if self.training_range is not None:
+            arrays["training_range"] = self.training_range
         for role, grid in grids.items():
+            if grid.mask is not None:
+                arrays[f"{role}_mask"] = grid.mask
             for axis in grid.axes:
                 arrays |= prefixed(f"{role}.{axis.name}", {"points": axis.points, "weights": axis.weights})
         arrays = {name: np.array(values, order="C") for name, values in arrays.items()}
         axes = {role: grid.names for role, grid in grids.items()}
-        described = _Header(self.name, settings_of(self.model), self.history, layout.provenance, axes)
+        described = _Header(self.name, settings_of(self.regressor), self.history, layout.provenance, axes)
         header = msgspec.json.encode(described).decode()
         metadata = {"format_version": FORMAT_VERSION, "checksum": _checksum(header, arrays), "header": header}
         with output_file(as_path(path), force) as temporary:
@@ -87,7 +101,10 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
             raise ValueError("its content does not match its checksum")
         header = msgspec.json.decode(metadata["header"], type=_Header)
         sensors, mesh = (
-            Grid(*(Axis(name, **part(f"{role}.{name}", arrays)) for name in header.axes[role]))
+            Grid(
+                *(Axis(name, **part(f"{role}.{name}", arrays)) for name in header.axes[role]),
+                mask=arrays.get(f"{role}_mask"),
+            )
             for role in ("observation", "target")
         )
         samples = header.history[-1].n
@@ -97,15 +114,35 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
         raise BenchError(
             f"{path} is damaged or is not a checkpoint ({error}); train the model again."
         ) from error
-    # Only a built-in name is looked up, so a file cannot make us import anything.
-    if header.model not in MODELS.built_in:
+    model = _restored(path, header, part("state", arrays))
+    model.layout = Layout(header.provenance, sensors, mesh, (), samples, 0)
+    symmetries = part("symmetries", arrays)
+    whole = Augmented(model, unpack(symmetries)) if symmetries else model
+    return Checkpoint(header.model, whole, header.history, arrays.get("training_range"))
+
+
+def _restored(path: Path, header: _Header, state: State) -> Regressor:
+    """The model with its state. One of format version 1 is migrated, so that it predicts as it did."""
+    settings = header.settings
+    if "symmetries" in settings:
+        from pdebench_c2b.models.released import SymmetricBlend
+
+        cls: type = SymmetricBlend
+    elif (
+        header.model in MODELS.built_in
+    ):  # only these are looked up, so a file cannot make us import anything
+        cls = MODELS.find(header.model).cls
+    else:
         raise BenchError(
             f"{path} holds the model {header.model!r}, which this release lacks; upgrade pdebench-c2b."
         )
-    model: Regressor = configure(MODELS.find(header.model).cls, header.settings, header.model)
-    model.layout = Layout(header.provenance, sensors, mesh, (), samples, 0)
-    model.state = part("state", arrays)
-    return Checkpoint(header.model, model, header.history)
+    if header.model == "fno" and "padding" not in state:
+        axes = len(header.axes["target"])
+        settings = settings | {"modes": settings["modes"] or {1: 32, 2: 12}.get(axes, 8)}
+        state = state | {"padding": np.zeros(axes, dtype=int), "odd_shift": np.array(1)}
+    model: Regressor = configure(cls, settings, header.model)
+    model.state = state
+    return model
 
 
 def require_built_in(name: str) -> None:

@@ -7,15 +7,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from pdebench_c2b.bench.jobs import finetuned, seed_everything
-from pdebench_c2b.bench.metrics import checked_prediction
+from pdebench_c2b.bench.jobs import seed_everything
 from pdebench_c2b.bench.spec import ModelLike, ModelSpec
 from pdebench_c2b.data.blocks import Block, Samples, solve_block
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.recipe import ProblemLike, Recipe
 from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import FineTunable
+from pdebench_c2b.models.base import FineTunable, checked_prediction, finetuned
 from pdebench_c2b.threads import one_thread
 
 _SAMPLES, _TEST_SAMPLES = 24, 6

@@ -6,10 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pdebench_c2b.bench.metrics import checked_prediction
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array, Grid
-from pdebench_c2b.models.base import Model
+from pdebench_c2b.models.base import Model, checked_prediction
 
 _DEGREES = (0, 1, 3, 5)
 _CHOICE_SAMPLES = 64

@@ -4,7 +4,7 @@ import contextlib
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,13 @@ import numpy as np
 
 from pdebench_c2b.bench.examples import examples_of, rounded
 from pdebench_c2b.bench.interpolated import Interpolated
-from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
+from pdebench_c2b.bench.metrics import field_errors, relative_errors
 from pdebench_c2b.bench.records import Examples, Result, Trial
 from pdebench_c2b.bench.spec import ModelSpec
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError, describe
 from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.models.base import checked_prediction, finetuned
 from pdebench_c2b.threads import one_thread
 
 
@@ -34,39 +35,28 @@ class Job:
     """Samples on another mesh, for trials that transfer from it."""
 
 
-def run_jobs(jobs: Sequence[Job]) -> list[Result | Examples]:
-    """Several jobs are one model's, and train as a stack. A failure is a result too, and stops no other."""
+def run_job(job: Job) -> list[Result | Examples]:
+    """Fit once, and score each trial. A failure is a result too, and stops no other."""
     records: list[Result | Examples] = []
-    # Taken first, as a model may change its training arrays in place.
-    mean_targets = [job.train.target.mean(axis=0) for job in jobs]
+    mean_target = job.train.target.mean(axis=0)  # taken first, as a model may change its training arrays
+    seed = job.trials[0].seed
     with contextlib.ExitStack() as stack:
         # Keeps what a model prints out of the tables.
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
-            jobs[0].model.import_torch_if_used()
+            job.model.import_torch_if_used()
             stack.enter_context(one_thread())
-            models, seconds = _fitted(jobs)
+            seed_everything(seed)
+            model = job.model.build()
+            seconds = _timed(lambda: model.fit(job.train if job.pretrain is None else job.pretrain, seed))[1]
         except (Exception, SystemExit) as error:
-            if len(jobs) > 1:  # one seed may have diverged, or the stack may not fit in memory
-                return [record for job in jobs for record in run_jobs([job])]
-            return [Result(trial, failure=describe(error)) for trial in jobs[0].trials]
-        for job, model, mean_target in zip(jobs, models, mean_targets, strict=True):
-            for trial in job.trials:
-                try:
-                    records += list(_scored(job, trial, model, seconds / len(jobs), mean_target))
-                except (Exception, SystemExit) as error:
-                    records.append(Result(trial, failure=describe(error)))
+            return [Result(trial, failure=describe(error)) for trial in job.trials]
+        for trial in job.trials:
+            try:
+                records += list(_scored(job, trial, model, seconds, mean_target))
+            except (Exception, SystemExit) as error:
+                records.append(Result(trial, failure=describe(error)))
     return records
-
-
-def _fitted(jobs: Sequence[Job]) -> tuple[list[Any], float]:
-    trains = [job.train if job.pretrain is None else job.pretrain for job in jobs]
-    seeds = [job.trials[0].seed for job in jobs]
-    seed_everything(seeds[0])
-    model = jobs[0].model.build()
-    if len(jobs) > 1:
-        return _timed(lambda: model.fit_stacked(trains, seeds))
-    return [model], _timed(lambda: model.fit(trains[0], seeds[0]))[1]
 
 
 def seed_everything(seed: int) -> None:
@@ -75,13 +65,6 @@ def seed_everything(seed: int) -> None:
     np.random.seed(seed)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
-
-
-def finetuned(parent: Any, train: Dataset, seed: int) -> Any:
-    model = parent.finetune(train, seed)
-    if not hasattr(model, "predict"):
-        raise BenchError(f"finetune must return a new model for the new mesh, not {type(model).__name__}.")
-    return model
 
 
 def scored_samples(model: object) -> int | None:
@@ -100,11 +83,12 @@ def _scored(
     limit = scored_samples(model)
     observation, truth = job.test_observation[:limit].copy(), job.test_target[:limit]
     prediction, predict_seconds = _timed(lambda: model.predict(observation))
-    prediction, weights = checked_prediction(prediction, truth.shape), job.test_grid.weights
-    errors = relative_errors(prediction, truth, weights)
+    prediction = checked_prediction(prediction, truth.shape)
+    by_field = field_errors(prediction, truth, job.test_grid)
+    errors = {metric: values.mean(axis=1) for metric, values in by_field.items()}
     if not all(np.isfinite(values.mean()) for values in errors.values()):
         raise BenchError("The model diverged: its error overflows.")
-    baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, weights)
+    baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, job.test_grid)
     parameters = getattr(model, "parameters", None)
     if trial.seed == 0:
         yield examples_of(trial, model, job.test_grid, truth, prediction, errors[trial.data.metric])
@@ -113,6 +97,9 @@ def _scored(
         trial,
         errors={metric: float(values.mean()) for metric, values in errors.items()},
         mean_predictor_errors={metric: float(values.mean()) for metric, values in baseline.items()},
+        field_errors={
+            metric: values.mean(axis=0).tolist() for metric, values in by_field.items() if values.shape[1] > 1
+        },
         test_samples=len(truth),
         reference=getattr(model, "knows_the_pde", False) is True,
         fit_seconds=fit_seconds,

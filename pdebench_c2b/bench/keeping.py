@@ -8,7 +8,7 @@ from typing import Any
 
 from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint, require_built_in
 from pdebench_c2b.bench.jobs import scored_samples
-from pdebench_c2b.bench.metrics import checked_prediction, relative_errors
+from pdebench_c2b.bench.metrics import has_relative_error, relative_errors
 from pdebench_c2b.bench.protocol import scored_observations, training_set
 from pdebench_c2b.bench.sources import Source, training_sizes
 from pdebench_c2b.bench.spec import Device, ModelLike, ModelSpec, TrainingRecipe
@@ -24,6 +24,8 @@ from pdebench_c2b.files import (
 )
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEED, noise_level, whole_number
+from pdebench_c2b.models.augment import Augmented
+from pdebench_c2b.models.base import checked_prediction
 from pdebench_c2b.models.networks.basis_network import BasisNetwork
 from pdebench_c2b.settings import choice, settings_of
 from pdebench_c2b.threads import one_thread
@@ -39,15 +41,18 @@ def train(
     noise: float | None = None,
     label_noise: float = 0.0,
     recipe: TrainingRecipe = "tuned",
+    augment: bool = False,
     device: Device = "auto",
     force: bool = False,
 ) -> Checkpoint:
     """Fit a built-in model as a trial would, by default to all training samples, and save it as `out`."""
-    spec = ModelSpec.of(model, choice("recipe", recipe, TrainingRecipe), choice("device", device, Device))
+    spec = ModelSpec.of(
+        model, choice("recipe", recipe, TrainingRecipe), choice("device", device, Device), augment
+    )
     require_built_in(spec.name)
     samples, training = _training(spec, dataset, n, seed, noise, label_noise)
     spec.import_torch_if_used()
-    unfitted = Checkpoint(spec.name, spec.build(), (training,))
+    unfitted = Checkpoint(spec.name, spec.build(), (training,), samples.observed_range)
     return _kept(unfitted, lambda: unfitted.model.fit(samples, training.seed), out, force)
 
 
@@ -63,21 +68,25 @@ def finetune(
     device: Device = "auto",
     force: bool = False,
 ) -> Checkpoint:
-    """Adapt a trained model to a dataset with the same sensors and another mesh. The original is not changed."""
+    """Adapt a trained model to a dataset with the same sensors and another mesh. The original is not changed.
+
+    A model that was trained with `augment` is fine-tuned with it.
+    """
     parent = _loaded(checkpoint)
-    model = copy.copy(parent.model)
+    model, augment = copy.copy(parent.regressor), parent.model is not parent.regressor
     if not isinstance(model, BasisNetwork):
         raise BenchError(
             f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
         )
     model.use_device(choice("device", device, Device))
-    spec = ModelSpec.of(parent.name)
+    spec = ModelSpec.of(parent.name, augment=augment)
     # Only a plain fine-tuning descends, and torch must load before its threads are set.
     if model.recipe == "plain":
         spec.import_torch_if_used()
     samples, training = _training(spec, dataset, n, seed, noise, label_noise)
-    planned = Checkpoint(parent.name, model, (*parent.history, training))
-    return _kept(planned, lambda: model.finetune(samples, training.seed), out, force)
+    adaptable: BasisNetwork | Augmented = Augmented(model) if augment else model
+    planned = Checkpoint(parent.name, adaptable, (*parent.history, training), parent.training_range)
+    return _kept(planned, lambda: adaptable.finetune(samples, training.seed), out, force)
 
 
 def predict(
@@ -86,24 +95,34 @@ def predict(
     *,
     out: PathLike | None = None,
     force: bool = False,
+    extrapolate: bool = False,
     key: str | None = None,
-    sample_axis: int = 0,
+    sample_axis: int | None = None,
     header: bool | None = None,
     row_labels: bool | None = None,
     decimal: str | None = None,
 ) -> Array:
     """Targets for an array or a file of observations, saved as `out` (.npy, .npz, .mat or .csv) if it is given.
 
-    The arguments from `key` on say how to read a file, as for `import_dataset`.
+    The arguments from `key` on say how to read a file, as for `import_dataset`. Observations far outside
+    the training range are refused, unless `extrapolate` is set.
     """
     from pdebench_c2b.data.observations import read_observations
     from pdebench_c2b.data.predictions import prediction_writer
 
-    model = _loaded(checkpoint).model
+    kept = _loaded(checkpoint)
+    model, known = kept.model, None if extrapolate else kept.training_range
     mesh = model.layout.target_grid
     write = None if out is None else prediction_writer(as_path(out))
     values = read_observations(
-        observations, model.layout, key, sample_axis, header=header, row_labels=row_labels, decimal=decimal
+        observations,
+        model.layout,
+        key,
+        sample_axis,
+        training_range=known,
+        header=header,
+        row_labels=row_labels,
+        decimal=decimal,
     )
     with one_thread():
         prediction = checked_prediction(model.predict(values), (len(values), *mesh.shape))
@@ -118,11 +137,11 @@ def score(checkpoint: Checkpoint, dataset: PathLike) -> float | None:
     data, training = Source.open(as_path(dataset)).dataset, checkpoint.history[-1]
     limit = scored_samples(checkpoint.model)
     truth = data.test.target[:limit]
-    if not len(truth) or not truth.reshape(len(truth), -1).any(axis=1).all():
+    if not len(truth) or not has_relative_error(truth, data.target_grid).all():
         return None
     with one_thread():
         prediction = checkpoint.predict(scored_observations(data, training.seed, training.noise)[:limit])
-    return float(relative_errors(prediction, truth, data.target_grid.weights)[data.provenance.metric].mean())
+    return float(relative_errors(prediction, truth, data.target_grid)[data.provenance.metric].mean())
 
 
 def _loaded(checkpoint: Checkpoint | PathLike) -> Checkpoint:
@@ -152,11 +171,11 @@ def _kept(planned: Checkpoint, fit: Callable[[], Any], out: PathLike | None, for
         require_file_name(as_path(out))
         require_writable(as_path(out).parent)
     with one_thread():
-        checkpoint = Checkpoint(planned.name, fit(), planned.history)
+        checkpoint = Checkpoint(planned.name, fit(), planned.history, planned.training_range)
     if out is not None:
         checkpoint.save(out, force)
     return checkpoint
 
 
 def _identity(checkpoint: Checkpoint) -> tuple[object, ...]:
-    return checkpoint.name, settings_of(checkpoint.model), checkpoint.history
+    return checkpoint.name, settings_of(checkpoint.regressor), checkpoint.history

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
+import numpy as np
+
 from pdebench_c2b.bench.records import Data, Diagnostics, Result, Trial
-from pdebench_c2b.bench.statistics import half_width, power_law_slope, ranks, theory_slope
+from pdebench_c2b.bench.statistics import ROUNDING_ERROR, Estimate, compared, power_law_slope, theory_slope
+from pdebench_c2b.data.dataset import DEFAULT_TEST, DEFAULT_TRAIN
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
@@ -20,7 +23,11 @@ class Cell:
     results: list[Result]
     metric: str
     rank: int | None = None
+    """The place by mean error."""
     tied: bool = False
+    """It cannot be told from the best, or it is the best and another cannot be told from it."""
+    too_few_seeds: bool = False
+    """Likewise, but where more seeds are needed to say."""
     by_seed: dict[int, float] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -29,7 +36,9 @@ class Cell:
             {} if self.failed else {each.trial.seed: each.errors[self.metric] for each in self.results}
         )
         self.error = self.average(lambda result: result.errors[self.metric])
-        self.half_width = half_width(list(self.by_seed.values()))
+        by_sample = list(filter(None, (each.errors_by_sample().get(self.metric) for each in self.results)))
+        self.estimate = Estimate(self.by_seed, np.mean(by_sample, axis=0) if by_sample else np.zeros(1))
+        self.half_width = self.estimate.half_width
 
     def average(self, figure: Callable[[Result], float]) -> float | None:
         return None if self.failed else fmean(map(figure, self.results))
@@ -43,6 +52,12 @@ class Cell:
     @property
     def mean_predictor_error(self) -> float | None:
         return self.average(lambda result: result.mean_predictor_errors[self.metric])
+
+    @property
+    def field_errors(self) -> list[float]:
+        """Empty unless the target has several fields."""
+        by_seed = [result.field_errors.get(self.metric, []) for result in self.results]
+        return [] if self.failed else [fmean(field) for field in zip(*by_seed, strict=False)]
 
     @property
     def fit_seconds(self) -> float | None:
@@ -73,7 +88,8 @@ class Line:
 
     def __post_init__(self) -> None:
         self.is_reference = any(result.reference for cell in self.cells.values() for result in cell.results)
-        curve = {n: cell.by_seed for n, cell in self.cells.items()}
+        has_failed = any(cell.failed for cell in self.cells.values())
+        curve = {} if has_failed else {n: cell.estimate for n, cell in self.cells.items()}
         self.slope, self.slope_low, self.slope_high = power_law_slope(curve) or (None, None, None)
 
     def competes_at(self, n: int) -> bool:
@@ -83,7 +99,7 @@ class Line:
 
 @dataclass
 class Table:
-    """The methods that ran on the same data with the same noise, best first."""
+    """The methods that ran on the same data with the same noise and augmentation, best first."""
 
     trial: Trial
     """Any of its trials."""
@@ -94,6 +110,23 @@ class Table:
     @property
     def sizes(self) -> list[int]:
         return sorted({n for line in self.lines for n in line.cells})
+
+    @property
+    def data(self) -> Data:
+        """Its fullest record: results of format version 1 hold less of it."""
+        return max(
+            (line.trial.data for line in self.lines),
+            key=lambda data: (data.n_test or 0, data.discretization_error or 0),
+        )
+
+    @property
+    def has_unusual_counts(self) -> bool:
+        """Whether generated data has other sample counts than the standard dataset, whose file name it shares."""
+        data = self.data
+        return data.latents > 0 and (data.n_train, data.n_test or DEFAULT_TEST) != (
+            DEFAULT_TRAIN,
+            DEFAULT_TEST,
+        )
 
     @property
     def theory_slope(self) -> float | None:
@@ -126,9 +159,11 @@ def tabulate(
 
 
 def edited_models(results: Iterable[Result]) -> set[str]:
-    """Those with several versions."""
-    versions = Counter(model for model, _ in {(each.trial.model, each.trial.version) for each in results})
-    return {model for model, count in versions.items() if count > 1}
+    """Those with several versions, and built-in ones with results from before they declared a version."""
+    trials = [result.trial for result in results]
+    versions = Counter(each[:2] for each in {(trial.model, trial.augment, trial.version) for trial in trials})
+    several = {model for (model, _), count in versions.items() if count > 1}
+    return several | {trial.model for trial in trials if trial.is_from_first_release}
 
 
 def _table(
@@ -143,11 +178,21 @@ def _table(
         lines.append(Line(label, curve[0].trial, {n: Cell(seeds, metric) for n, seeds in by_size.items()}))
     table = Table(results[0].trial, metric, lines, diagnostics)
     for n in table.sizes:
-        rivals = [line.cells[n] for line in lines if line.competes_at(n) and len(line.cells[n].by_seed) > 1]
-        for cell, (rank, tied) in zip(rivals, ranks([cell.by_seed for cell in rivals]), strict=True):
-            cell.rank, cell.tied = rank, tied
+        _rank([line.cells[n] for line in lines if line.competes_at(n) and not line.cells[n].failed])
     lines.sort(key=lambda line: (line.is_reference, _final_error(line), line.label))
     return table
+
+
+def _rank(rivals: list[Cell]) -> None:
+    errors = [max(cell.estimate.mean, ROUNDING_ERROR) for cell in rivals]
+    for cell, error in zip(rivals, errors, strict=True):
+        best = rivals[errors.index(min(errors))]
+        cell.rank = 1 + sum(other < error for other in errors)
+        comparison = None if cell is best else compared(best.estimate, cell.estimate)
+        if comparison == "tied":
+            cell.tied = best.tied = True
+        elif comparison == "too few seeds":
+            cell.too_few_seeds = best.too_few_seeds = True
 
 
 def _labels(trials: list[Trial], edited: Container[str]) -> list[str]:
@@ -183,7 +228,16 @@ def _final_error(line: Line) -> float:
 def _reading_order(table: Table) -> tuple[object, ...]:
     trial, data = table.trial, table.trial.data
     shifted = trial.test_data.checksum if trial.test_data else ""
-    return data.problem, data.mesh, data.file, data.key, shifted, trial.noise, trial.label_noise
+    return (
+        data.problem,
+        data.mesh,
+        data.file,
+        data.key,
+        shifted,
+        trial.noise,
+        trial.label_noise,
+        trial.is_augmented,
+    )
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:

@@ -7,6 +7,7 @@ import numpy as np
 from pdebench_c2b.data.dataset import Metric
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.models.base import checked_prediction
 from pdebench_c2b.models.numerics.linalg import blocks
 
 METRICS: tuple[str, ...] = get_args(Metric)
@@ -39,19 +40,6 @@ def field_errors(prediction: Array, truth: Array, grid: Grid | Array) -> dict[st
             for metric in METRICS:
                 errors[metric][rows, field] = misfits[metric] / sizes[metric]
     return errors
-
-
-def checked_prediction(prediction: object, shape: tuple[int, ...]) -> Array:
-    values = np.asarray(prediction)
-    if values.dtype.kind not in "fiub":
-        raise BenchError(
-            f"predict must return real numbers, not {type(prediction).__name__} of {values.dtype}."
-        )
-    if values.shape != shape:
-        raise BenchError(f"predict returned shape {values.shape}; it must return {shape}, samples first.")
-    if not np.isfinite(values).all():
-        raise BenchError("The model diverged: it predicted NaN or infinity.")
-    return values.astype(float, copy=False)
 
 
 def has_relative_error(truth: Array, grid: Grid | Array) -> Array:

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 import numpy as np
 
 from pdebench_c2b.bench.leaderboard import Cell, Line, Table, tabulate
 from pdebench_c2b.bench.runner import Workplace
-from pdebench_c2b.bench.statistics import half_width
+from pdebench_c2b.bench.statistics import Estimate
 from pdebench_c2b.bench.study import Study
 from pdebench_c2b.bench.sweep import sweep
 from pdebench_c2b.bench.transfer import Move, transfer
@@ -117,18 +116,21 @@ def judge_error(cell: Cell, claimed: float) -> Finding:
 
 
 def judge_transfer(finetuned: Line, retrained: Line) -> Finding:
-    """The ratio of the two errors: each seed's geometric mean over the sizes, and its interval over seeds."""
-    pairs = [(cell.by_seed, retrained.cells[n].by_seed) for n, cell in finetuned.cells.items()]
-    if not all(ours and theirs for ours, theirs in pairs):
+    """The ratio of the two errors: each seed's geometric mean over the sizes, and its interval."""
+    pairs = [(cell, retrained.cells[n]) for n, cell in finetuned.cells.items()]
+    if any(cell.failed for pair in pairs for cell in pair):
         return Finding(None, None, None, "failed")
-    logs = [
-        fmean(math.log(max(ours[seed], 1e-300) / max(theirs[seed], 1e-300)) for ours, theirs in pairs)
-        for seed in pairs[0][0]
-    ]
-    mean, spread = fmean(logs), half_width(logs)
+    ratio = Estimate.of_logarithms(
+        [
+            (sign / len(pairs), cell.estimate)
+            for pair in pairs
+            for sign, cell in zip((1, -1), pair, strict=True)
+        ]
+    )
+    mean, spread = ratio.mean, ratio.half_width
     low, high = (None, None) if spread is None else (math.exp(mean - spread), math.exp(mean + spread))
     finding = _at_most(math.exp(mean), low, high, SIMILAR_RATIO)
-    is_negligible = all(max(ours.values()) < NEGLIGIBLE_ERROR for ours, _ in pairs)
+    is_negligible = all(max(ours.by_seed.values()) < NEGLIGIBLE_ERROR for ours, _ in pairs)
     return replace(finding, verdict="reproduced (negligible error)") if is_negligible else finding
 
 

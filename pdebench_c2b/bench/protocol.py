@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.grid import Array
+from pdebench_c2b.grid import Array, Grid
 
 PROTOCOL_VERSION = 1
 """Raised whenever subsets, noise or metrics change, which outdates every stored trial."""
@@ -28,18 +28,25 @@ def training_set(data: Dataset, n: int, seed: int, noise: float, label_noise: fl
     subset = data.training_subset(training_indices(data.n_train, n, seed))
     return replace(
         subset,
-        observation=_with_noise(subset.observation, noise, seed, _Stream.TRAINING_NOISE),
-        target=_with_noise(subset.target, label_noise, seed, _Stream.LABEL_NOISE),
+        observation=_with_noise(
+            subset.observation, data.observation_grid, noise, seed, _Stream.TRAINING_NOISE
+        ),
+        target=_with_noise(subset.target, data.target_grid, label_noise, seed, _Stream.LABEL_NOISE),
     )
 
 
 def scored_observations(data: Dataset, seed: int, noise: float) -> Array:
-    return _with_noise(np.array(data.test.observation), noise, seed, _Stream.TEST_NOISE)
+    return _with_noise(
+        np.array(data.test.observation), data.observation_grid, noise, seed, _Stream.TEST_NOISE
+    )
 
 
-def _with_noise(values: Array, level: float, seed: int, stream: _Stream) -> Array:
-    """Gaussian, its deviation `level` times each sample's RMS. A sample's draw is the same for every n."""
+def _with_noise(values: Array, grid: Grid, level: float, seed: int, stream: _Stream) -> Array:
+    """Gaussian, its deviation `level` times the RMS of each sample's channel. A sample's draw is the same for all n."""
     if not level:
         return values
-    rms = np.sqrt(np.mean(values**2, axis=tuple(range(1, values.ndim)), keepdims=True))
-    return values + level * rms * np.random.default_rng([seed, stream]).standard_normal(values.shape)
+    by_quantity = values.reshape(len(values), -1, grid.quantities)
+    inside = grid.masked(np.ones(grid.shape)).reshape(-1, grid.quantities)
+    rms = np.sqrt(np.sum(by_quantity**2, axis=1, keepdims=True) / np.maximum(inside.sum(axis=0), 1))
+    noise = level * rms * inside * np.random.default_rng([seed, stream]).standard_normal(by_quantity.shape)
+    return values + noise.reshape(values.shape)

@@ -9,11 +9,13 @@ from msgspec import Raw, Struct, field
 
 from pdebench_c2b.bench.protocol import PROTOCOL_VERSION
 from pdebench_c2b.grid import Axis, Grid
+from pdebench_c2b.models import MODELS
 from pdebench_c2b.version import __version__
 
 Region = tuple[tuple[float, float], ...]
 
 _NO_SAMPLE_ERRORS = Raw(b"{}")
+_ONCE_AUGMENTING = "auto", "local-net", "refiner", "symmetric-kernel"
 
 
 class Data(Struct, frozen=True, gc=False):
@@ -31,6 +33,9 @@ class Data(Struct, frozen=True, gc=False):
     sketch: tuple[float, ...]
     """Sums over some samples. With `recipe`, they recognize the same data after another machine's rounding."""
     region: Region = ()
+    n_test: int | None = None
+    """None in results of format version 1."""
+    discretization_error: float | None = None
 
     @property
     def key(self) -> tuple[str, Region]:
@@ -58,10 +63,27 @@ class Trial(Struct, frozen=True, gc=False):
     """Another dataset whose test split is scored instead."""
     transfer: Transfer | None = None
     protocol: int = PROTOCOL_VERSION
+    augment: bool = False
+    test_noise: float | None = None
+    """The noise on the test samples, where it is not `noise`."""
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """Whether a built-in model ran before those declared their versions, when each had a hash of 8 digits."""
+        return len(self.version) == 8 and self.model in {*MODELS.built_in, *_ONCE_AUGMENTING}
+
+    @property
+    def is_augmented(self) -> bool:
+        was_built_in = self.is_from_first_release and self.model in _ONCE_AUGMENTING
+        return self.augment or (was_built_in and self.settings.get("symmetries", True))
 
     @property
     def table_key(self) -> tuple[Any, ...]:
         """Trials are comparable when this is equal."""
+        return *self._experiment, self.test_noise, self.is_augmented
+
+    @property
+    def _experiment(self) -> tuple[Any, ...]:
         return (
             self.data.key,
             self.test_data and self.test_data.key,
@@ -78,7 +100,9 @@ class Trial(Struct, frozen=True, gc=False):
 
     @property
     def name(self) -> str:
-        identity = msgspec.json.encode([self.table_key, self.n, self.seed]) + self.curve_key
+        # Later fields count only where they are set, so that stored trials keep their names.
+        later = [self.augment, self.test_noise] if self.augment or self.test_noise is not None else []
+        identity = msgspec.json.encode([self._experiment, self.n, self.seed, *later]) + self.curve_key
         return hashlib.sha256(identity).hexdigest()[:24]
 
 
@@ -100,15 +124,22 @@ class Result(Struct, frozen=True, gc=False):
     """What the model chose by validation."""
     finished: float = field(default_factory=time.time)
     package_version: str = __version__
+    field_errors: dict[str, list[float]] = {}
+    """For a target of several fields, the error of each."""
     sample_errors: Raw = _NO_SAMPLE_ERRORS
     """Left unparsed until it is needed, as it is most of the file."""
 
     def errors_by_sample(self) -> dict[str, list[float]]:
         return msgspec.json.decode(self.sample_errors, type=dict[str, list[float]])
 
-    def summary(self) -> Self:
-        """Without the errors for each sample."""
-        return msgspec.structs.replace(self, sample_errors=_NO_SAMPLE_ERRORS)
+    def summary(self, metric: str | None = None) -> Self:
+        """With the errors for each sample in one metric only: by default, the dataset's own."""
+        metric, by_metric = (
+            metric or self.trial.data.metric,
+            msgspec.json.decode(self.sample_errors, type=dict[str, Raw]),
+        )
+        kept = {metric: by_metric[metric]} if metric in by_metric else {}
+        return msgspec.structs.replace(self, sample_errors=Raw(msgspec.json.encode(kept)))
 
 
 class Examples(Struct, frozen=True):

@@ -2,12 +2,15 @@
 
 import gzip
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
 
 import msgspec
+import numpy as np
 from msgspec.structs import asdict, replace
 
+from pdebench_c2b.bench.examples import rounded
 from pdebench_c2b.bench.records import Data, Diagnostics, Result
 from pdebench_c2b.bench.store import Store
 from pdebench_c2b.console import notify
@@ -17,7 +20,10 @@ _SOLVER_TOLERANCE = 1e-6
 
 
 class ShippedResult(Result, frozen=True):
-    """One of ours, which was timed on another machine."""
+    """One of ours, which was timed on another machine.
+
+    To keep the package small, seed 0 holds each test sample's error averaged over all seeds, and the others none.
+    """
 
 
 class Reference(msgspec.Struct):
@@ -26,14 +32,30 @@ class Reference(msgspec.Struct):
 
 
 def packed(results: Sequence[Result], store: Store) -> bytes:
-    """The content of the shipped file: results without their errors for each sample."""
+    """The content of the shipped file."""
     data = {result.trial.data.key: result.trial.data for result in results}
-    compact = [ShippedResult(**asdict(result.summary())) for result in results]
+    cells = defaultdict(list)
+    for result in results:
+        cells[result.trial.table_key, result.trial.curve_key, result.trial.n].append(result)
+    compact = [
+        ShippedResult(**asdict(replace(result, sample_errors=_averaged([] if result.trial.seed else cell))))
+        for cell in cells.values()
+        for result in cell
+    ]
     compact.sort(
         key=lambda result: (result.trial.data.file, result.trial.curve_key, result.trial.n, result.trial.name)
     )
     measured = [each for key in sorted(data) if (each := store.diagnostics(data[key]))]
     return gzip.compress(msgspec.json.encode(Reference(compact, measured)), mtime=0)
+
+
+def _averaged(results: Sequence[Result]) -> msgspec.Raw:
+    errors = [result.errors_by_sample() for result in results]
+    metrics = errors[0] if errors else ()
+    means = {
+        metric: rounded(np.mean([each[metric] for each in errors], axis=0), digits=3) for metric in metrics
+    }
+    return msgspec.Raw(msgspec.json.encode(means))
 
 
 def unpacked(content: bytes) -> Reference:

@@ -12,8 +12,8 @@ import numpy as np
 from pdebench_c2b.bench.metrics import require_nonzero
 from pdebench_c2b.bench.records import Data, Region
 from pdebench_c2b.console import notify
-from pdebench_c2b.data.dataset import Dataset, Layout
-from pdebench_c2b.data.generate import DEFAULT_TEST, DEFAULT_TRAIN, planned_files, write_files
+from pdebench_c2b.data.dataset import DEFAULT_TEST, DEFAULT_TRAIN, Dataset, Layout
+from pdebench_c2b.data.generate import planned_files, write_files
 from pdebench_c2b.data.reader import blocks, load, read_layout
 from pdebench_c2b.data.recipe import ProblemLike, Recipe
 from pdebench_c2b.data.repeats import sketch
@@ -48,9 +48,8 @@ class Source:
             len(dataset.latent_names),
             dataset.n_train,
         )
-        return cls(
-            dataset, Data(dataset.checksum, path.name, *described, _recipe(dataset), _sketch(dataset), region)
-        )
+        rest = _recipe(dataset), _sketch(dataset), region, dataset.n_test, provenance.discretization_error
+        return cls(dataset, Data(dataset.checksum, path.name, *described, *rest))
 
     def require_scorable(self) -> None:
         if not self.dataset.n_test:

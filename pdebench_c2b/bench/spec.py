@@ -5,15 +5,16 @@ import importlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, cast
 
 from pdebench_c2b.errors import BenchError, blamed_on
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.models.base import Model, Regressor
+from pdebench_c2b.models.base import Model
 from pdebench_c2b.settings import (
     as_json,
     changed_settings,
     configure,
+    flag,
     instance_settings,
     parse_assignments,
     settings_of,
@@ -36,9 +37,16 @@ class ModelSpec:
     version: str
     uses_torch: bool
     device: Device = "auto"
+    augment: bool = False
 
     @classmethod
-    def of(cls, model: ModelLike, recipe: TrainingRecipe = "tuned", device: Device = "auto") -> Self:
+    def of(
+        cls,
+        model: ModelLike,
+        recipe: TrainingRecipe = "tuned",
+        device: Device = "auto",
+        augment: bool = False,
+    ) -> Self:
         reference, settings = _split(model)
         plugin = MODELS.find(reference)
         for method in "fit", "predict":
@@ -50,25 +58,31 @@ class ModelSpec:
                 settings = {"recipe": recipe} | settings
             changed = changed_settings(configure(plugin.cls, settings, plugin.name))
             as_json(changed)
-            code = code_of(plugin)
-        return cls(plugin.name, plugin.cls, changed, code.digest, "torch" in code.imports, device)
+            if plugin.name in MODELS.built_in:
+                version, uses_torch = str(cast(Any, plugin.cls).version), hasattr(plugin.cls, "use_device")
+            else:
+                code = code_of(plugin)
+                version, uses_torch = code.digest, "torch" in code.imports
+        if flag("augment", augment):
+            from pdebench_c2b.models.augment import VERSION
+
+            version += f"+a{VERSION}"
+        return cls(plugin.name, plugin.cls, changed, version, uses_torch, device, augment)
 
     def import_torch_if_used(self) -> None:
         """Before it is seeded and held to one thread, even if the model imports it only inside `fit`."""
         if self.uses_torch:
             importlib.import_module("torch")
 
-    def gains_from_stacking(self, fits: int) -> bool:
-        """A subclass with a `fit` of its own would be bypassed in a stack."""
-        is_stackable = hasattr(self.cls, "fit_stacked") and getattr(self.cls, "fit", None) is Regressor.fit
-        # On a cluster, this machine may lack the GPU that the workers have.
-        return is_stackable and (self.device == "cuda" or self.build().gains_from_stacking(fits))
-
     def build(self) -> Any:
         model = self.cls(**self.settings)
         if hasattr(model, "use_device"):
             model.use_device(self.device)
-        return model
+        if not self.augment:
+            return model
+        from pdebench_c2b.models.augment import Augmented
+
+        return Augmented(model)
 
 
 def _split(model: ModelLike) -> tuple[str | type, dict[str, Any]]:

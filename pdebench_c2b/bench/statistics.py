@@ -1,9 +1,11 @@
-"""Intervals, paired ranks and power-law slopes, all across seeds."""
+"""Intervals, comparisons and power-law slopes. Each allows for the draw of the seeds and of the test samples."""
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal, Self
 
 import numpy as np
 
@@ -16,77 +18,70 @@ FLOATING_POINT_FLOOR = 1e-6
 """Networks compute in float32, so a curve that reaches this has no meaningful slope."""
 
 SMALLEST_GAIN = 0.005
-"""Errors within half a percent of each other tie, however consistent the difference."""
+"""Errors within half a percent of each other are not told apart, however consistent the difference."""
+FEWEST_SEEDS, WIDEST_TIE = 3, 0.1
+"""A tie needs this many seeds, and they must fix the ratio of the two errors to within this share."""
 
-_RESAMPLES = 1000
-
-BySeed = Mapping[int, float]
-
-
-def half_width(values: Sequence[float]) -> float | None:
-    """Half the Student interval of the mean. One value has none."""
-    count = len(values)
-    if count < 2:
-        return None
-    mean = fmean(values)
-    deviation = math.hypot(*(value - mean for value in values)) / math.sqrt(count - 1)
-    return _student_quantile(count - 1) * deviation / math.sqrt(count)
+Comparison = Literal["behind", "tied", "too few seeds"]
 
 
-def is_better(ours: BySeed, theirs: BySeed) -> bool:
-    """A two-sided paired t-test on log errors, over the seeds that both have."""
-    gains = [
-        math.log(max(theirs[seed], ROUNDING_ERROR) / max(ours[seed], ROUNDING_ERROR))
-        for seed in ours.keys() & theirs.keys()
-    ]
-    if len(gains) < 2 or (gain := fmean(gains)) <= SMALLEST_GAIN:
-        return False
-    return gain > (half_width(gains) or 0)
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over seeds and test samples, kept as its two margins."""
+
+    by_seed: Mapping[int, float]
+    """Averaged over the test samples."""
+    by_sample: Array
+    """Averaged over the seeds. Only its spread matters."""
+
+    @classmethod
+    def of_logarithms(cls, terms: list[tuple[float, "Estimate"]]) -> Self:
+        """Σ weight · log(estimate), on the seeds that all have. A test sample enters to first order."""
+        seeds = sorted(set.intersection(*(set(each.by_seed) for _, each in terms)))
+        by_seed = {
+            seed: sum(weight * math.log(max(each.by_seed[seed], ROUNDING_ERROR)) for weight, each in terms)
+            for seed in seeds
+        }
+        shares = [weight * each.by_sample / max(each.mean, ROUNDING_ERROR) for weight, each in terms]
+        return cls(by_seed, functools.reduce(np.add, shares))
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.by_seed.values())
+
+    @property
+    def seed_width(self) -> float:
+        """The part of the half width that more seeds would remove."""
+        return _student_width(np.array(list(self.by_seed.values())))
+
+    @property
+    def half_width(self) -> float | None:
+        """Of the mean's interval; one seed has none.
+
+        The two margins' Student intervals are added in squares (Banerjee's rule), which errs on the wide side.
+        """
+        return math.hypot(self.seed_width, _student_width(self.by_sample)) if len(self.by_seed) > 1 else None
 
 
-def ranks(errors: Sequence[BySeed]) -> list[tuple[int, bool]]:
-    """Each model's rank, and whether some model ties with it.
-
-    A rank is one more than the number of models that beat it, but never above that of a model with a lower
-    error: few or scattered seeds make a model hard to beat, and must not lift it.
-    """
-    beats = [[is_better(ours, theirs) for theirs in errors] for ours in errors]
-    models = range(len(errors))
-    beaten = [sum(beats[j][i] for j in models) for i in models]
-    places = [1 + max(beaten[j] for j in models if j == i or _is_lower(errors[j], errors[i])) for i in models]
-    return [
-        (
-            places[i],
-            places.count(places[i]) > 1 or any(j != i and not (beats[i][j] or beats[j][i]) for j in models),
-        )
-        for i in models
-    ]
+def compared(best: Estimate, other: Estimate) -> Comparison:
+    """How the error `other` stands to `best`, from their ratio on the same seeds and test samples."""
+    gap = Estimate.of_logarithms([(1, other), (-1, best)])
+    if gap.half_width is not None and gap.mean > max(gap.half_width, SMALLEST_GAIN):
+        return "behind"
+    return "tied" if len(gap.by_seed) >= FEWEST_SEEDS and gap.seed_width <= WIDEST_TIE else "too few seeds"
 
 
-def _is_lower(ours: BySeed, theirs: BySeed) -> bool:
-    return sum(ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()) < 0
-
-
-def power_law_slope(curve: Mapping[int, BySeed]) -> tuple[float, float | None, float | None] | None:
-    """The slope of log mean error on log n, and its bootstrap interval. It needs three sizes."""
-    if len(curve) < 3:
-        return None
-    seeds = sorted(set.intersection(*(set(errors) for errors in curve.values())))
-    errors = np.array([[curve[n][seed] for n in curve] for seed in seeds])
-    if not seeds or errors.mean(axis=0).min() < FLOATING_POINT_FLOOR:
+def power_law_slope(curve: Mapping[int, Estimate]) -> tuple[float, float | None, float | None] | None:
+    """The least-squares slope of log error on log n, averaged over seeds, and its interval. It needs three sizes."""
+    if len(curve) < 3 or min(each.mean for each in curve.values()) < FLOATING_POINT_FLOOR:
         return None
     log_n = np.log(list(curve))
     regression = (log_n - log_n.mean()) / np.sum((log_n - log_n.mean()) ** 2)
-    slope = float(np.log(errors.mean(axis=0)) @ regression)
-    if len(seeds) < 2:
-        return slope, None, None
-    # A seed's subsets are nested, so whole curves are resampled, not single points.
-    resampled = np.log(np.maximum(_bootstrap_weights(len(seeds)) @ errors, ROUNDING_ERROR)) @ regression
-    # Percentiles of so few seeds would cover only 85%. Student's interval of the bootstrap deviation holds 95%.
-    spread = (
-        _student_quantile(len(seeds) - 1) * float(resampled.std()) * math.sqrt(len(seeds) / (len(seeds) - 1))
-    )
-    return slope, slope - spread, slope + spread
+    slope = Estimate.of_logarithms(list(zip(regression.tolist(), curve.values(), strict=True)))
+    if not slope.by_seed:
+        return None
+    mean, spread = slope.mean, slope.half_width
+    return (mean, None, None) if spread is None else (mean, mean - spread, mean + spread)
 
 
 def theory_slope(dimension: float) -> float:
@@ -94,13 +89,15 @@ def theory_slope(dimension: float) -> float:
     return -1 / (2 + dimension)
 
 
+def _student_width(values: Array) -> float:
+    if (count := len(values)) < 2:
+        return 0.0
+    unit = np.abs(values).max() or 1.0  # keeps the squares of a diverged model's errors within range
+    return _student_quantile(count - 1) * float(unit * np.std(values / unit, ddof=1)) / math.sqrt(count)
+
+
 @functools.cache
 def _student_quantile(freedom: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
-
-
-@functools.cache
-def _bootstrap_weights(seeds: int) -> Array:
-    return np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES) / seeds

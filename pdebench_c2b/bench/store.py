@@ -11,7 +11,7 @@ from pdebench_c2b.bench.records import Data, Diagnostics, Examples, Result, Tria
 from pdebench_c2b.errors import BenchError, check_format_version
 from pdebench_c2b.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FOLDERS: dict[type, str] = {Result: "trials", Examples: "examples", Diagnostics: "datasets"}
 
 Record = TypeVar("Record", Result, Examples, Diagnostics)
@@ -27,10 +27,10 @@ class _Envelope(msgspec.Struct, gc=False):
 class Store:
     folder: Path
 
-    def results(self) -> list[Result]:
-        """As summaries, since the errors for each sample are most of a result's size."""
+    def results(self, metric: str | None = None) -> list[Result]:
+        """As summaries in one metric, since the errors for each sample are most of a result's size."""
         paths = (self.folder / _FOLDERS[Result]).glob("[!.]*.json")
-        return [_read(path, Result).summary() for path in sorted(paths, key=str)]
+        return [_read(path, Result).summary(metric) for path in sorted(paths, key=str)]
 
     def result(self, trial: Trial) -> Result | None:
         return self._find(Result, trial.name)

@@ -25,7 +25,8 @@ def stored_tables(
     """The tables of a results folder, for all problems and models or the named ones, beside the reference or not."""
     store = Store(as_path(results_dir))
     shipped = load_reference() if reference else Reference([], [])
-    own = store.results()
+    metric = None if metric is None else choice("metric", metric, Metric)
+    own = store.results(metric)
     if reference and not own:
         notify(f"There are no results in {store.folder}, so these are the shipped ones alone.")
     results = beside_reference(own, shipped) if reference else own
@@ -45,9 +46,7 @@ def stored_tables(
             (each for each in shipped.diagnostics if each.data.key == data.key), None
         )
 
-    return tabulate(
-        results, diagnostics, None if metric is None else choice("metric", metric, Metric), edited
-    )
+    return tabulate(results, diagnostics, metric, edited)
 
 
 def _only(

@@ -12,7 +12,7 @@ from pdebench_c2b.data.recipe import ProblemLike
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path, existing_file
 from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, whole_number
-from pdebench_c2b.settings import choice
+from pdebench_c2b.settings import choice, flag
 
 T = TypeVar("T")
 OneOrMore: TypeAlias = T | Iterable[T] | None
@@ -34,6 +34,7 @@ class Study:
     noise: OneOrMore[float] = None
     label_noise: float = 0.0
     recipe: TrainingRecipe = "tuned"
+    augment: bool = False
     test_dataset: PathLike | None = None
     settings: Mapping[str, Any] | None = None
     data_seed: int = 0
@@ -50,6 +51,7 @@ class Study:
             "noise": [noise_level("noise", level) for level in lists.get("noise", [])] or None,
             "label_noise": noise_level("label_noise", self.label_noise),
             "recipe": choice("recipe", self.recipe, TrainingRecipe),
+            "augment": flag("augment", self.augment),
         }
         for key in "train", "test":
             if getattr(self, key) is not None:
@@ -66,6 +68,8 @@ def read_studies(path: PathLike, overrides: Mapping[str, Any]) -> list[Study]:
         sweeps = [_fields(sweep, path.parent) for sweep in listed(shared.pop("sweep", None))] or [{}]
         if any("sweep" in sweep for sweep in sweeps):
             raise BenchError("a [[sweep]] cannot hold another.")
+        if not shared and not all(sweeps):
+            raise BenchError('nothing is set for a sweep; give at least one key, such as models = ["ridge"].')
         return [Study(**_merged(shared, sweep, overrides)) for sweep in sweeps]
     except UnicodeDecodeError:
         raise BenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from None

@@ -24,7 +24,7 @@ def sweep(studies: Sequence[Study], workplace: Workplace) -> list[Result]:
         layouts = {path: layout for each in wanted for path, layout in each.files.items()}
         sizes = {path: training_sizes(path, layout, listed(study.sizes)) for path, layout in layouts.items()}
         names = listed(study.models) or DEFAULT_MODELS
-        plans.append((study, wanted, sizes, [workplace.model(name, study.recipe) for name in names]))
+        plans.append((study, wanted, sizes, [workplace.model(name, study) for name in names]))
     for _, wanted, _, _ in plans:
         for each in wanted:
             each.provide(workplace.pool)

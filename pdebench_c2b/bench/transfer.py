@@ -11,8 +11,9 @@ from pdebench_c2b.bench.study import Study
 from pdebench_c2b.data.recipe import Recipe, problem_list
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.files import PathLike, as_path
+from pdebench_c2b.grid import require_same_sensors
 from pdebench_c2b.limits import MAX_SAMPLES, listed, whole_number
-from pdebench_c2b.models.base import FineTunable, require_same_sensors
+from pdebench_c2b.models.base import FineTunable
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
     compared, only_moved = (
         (listed(study.models), []) if listed(study.models) else (["c2bnet"], ["pcanet", "deeponet"])
     )
-    models = [workplace.model(name, study.recipe) for name in compared + only_moved]
+    models = [workplace.model(name, study) for name in compared + only_moved]
 
     wanted.provide(workplace.pool)
     old, new = Source.open(old_path), Source.open(new_path, region)

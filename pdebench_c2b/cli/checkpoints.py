@@ -38,6 +38,7 @@ _training = shared.together(
 )
 @_training
 @shared.recipe
+@shared.augment
 @shared.device
 def train_command(model: str, **options: Any) -> None:
     """Train one model and save it as a checkpoint."""
@@ -65,6 +66,7 @@ def finetune_command(checkpoint: str, **options: Any) -> None:
 @click.option("--out", metavar="FILE", required=True, help="The predictions: .npy, .npz, .mat or .csv.")
 @click.option("--observation", "key", metavar="KEY", help="The array to read, where the file holds several.")
 @click.option("--sample-axis", type=int, help="The axis of samples; -1 is the last.  [default: 0]")
+@click.option("--extrapolate", is_flag=True, help="Accept observations unlike the training data.")
 @shared.reading_tables
 @shared.force
 def predict_command(checkpoint: str, observations: str, **options: Any) -> None:

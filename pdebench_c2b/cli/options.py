@@ -87,6 +87,11 @@ pool = together(
 )
 device = click.option("--device", metavar="auto|cpu|cuda", help="Where networks train.  [default: auto]")
 recipe = click.option("--recipe", metavar="tuned|plain", help="How networks train.  [default: tuned]")
+augment = click.option(
+    "--augment/--no-augment",
+    default=None,
+    help="Also train on mirrored, turned or shifted samples, where the data shows such symmetries.",
+)
 label_noise = click.option(
     "--label-noise", type=fraction, help="Noise on the training targets.  [default: 0]"
 )

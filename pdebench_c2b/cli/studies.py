@@ -27,6 +27,7 @@ _study = shared.together(
     ),
     shared.label_noise,
     shared.recipe,
+    shared.augment,
     shared.settings,
     shared.data_seed,
     click.option("--train", type=int, help="Generate at least so many training samples."),

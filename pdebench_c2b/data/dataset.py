@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pdebench_c2b.data.pairs import Pairs
 
 Metric = Literal["l1", "l2", "max"]
+DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
+"""The sample counts of a standard dataset."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pdebench_c2b.console import notify, percentage, progress
 from pdebench_c2b.data.blocks import Block, solve_block
-from pdebench_c2b.data.dataset import Dataset, Layout, Provenance
+from pdebench_c2b.data.dataset import DEFAULT_TEST, DEFAULT_TRAIN, Dataset, Layout, Provenance
 from pdebench_c2b.data.journal import Journal
 from pdebench_c2b.data.reader import BLOCK_BYTES, load
 from pdebench_c2b.data.recipe import ProblemLike, Recipe, problem_list
@@ -24,7 +24,6 @@ from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memor
 from pdebench_c2b.pool import Pool, WorkerError
 from pdebench_c2b.problems import PROBLEMS
 
-DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
 _FEWEST_IN_A_BLOCK, _MOST_IN_A_BLOCK, _ENOUGH_BLOCKS = 128, 2048, 256
 _POINTS_IN_A_LINE_BLOCK = 2**18
 

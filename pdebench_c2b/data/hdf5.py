@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from pdebench_c2b.errors import BenchError
+from pdebench_c2b.files import is_checkpoint
 
 _LOCK_ERRORS = {errno.EAGAIN, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP}
 
@@ -30,6 +31,10 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
             ) from error
         if code == errno.EACCES:
             raise BenchError(f"No permission to read {path}.") from error
+        if is_checkpoint(path):
+            raise BenchError(
+                f"{path} is a checkpoint, not a dataset; use it with `predict` or `info`."
+            ) from error
         raise damaged(path, str(error)) from error
 
 

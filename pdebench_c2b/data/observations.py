@@ -134,7 +134,7 @@ def _require_in_range(values: Array, sensors: Grid, low: Array, high: Array) -> 
         if is_square and excess.mean() > 0.002 + 10 * outside(values.swapaxes(first, second)).mean():
             raise BenchError(
                 f"The observations fit the training data only with axes {first} and {second} swapped, so they "
-                f"seem transposed; {'swap them' if first else 'check --sample-axis'}."
+                f"seem transposed; {'swap them' if first else 'check --sample-axis'}, or say --extrapolate."
             )
     found = np.abs(values).reshape(-1, sensors.quantities).max(axis=0)
     is_tiny = (found > 0) & (found < _LEAST_SIZE * size) & (values.size >= 8 * sensors.quantities)
@@ -148,5 +148,5 @@ def _require_in_range(values: Array, sensors: Grid, low: Array, high: Array) -> 
         return
     raise BenchError(
         f"{fault}, where the model was trained on values from {lowest[channel]:.3g} to {highest[channel]:.3g}; "
-        "give them in the training data's units, or train on data like them."
+        "give them in the training data's units, or say --extrapolate."
     )

@@ -2,14 +2,16 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Protocol, Self, TypeAlias, runtime_checkable
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from pdebench_c2b.data.dataset import Dataset, Layout
 from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.grid import Array, Grid, require_same_sensors
+from pdebench_c2b.models.numerics.linalg import blocks
 from pdebench_c2b.settings import validate_settings
 
 State: TypeAlias = dict[str, Array]
@@ -31,9 +33,52 @@ class FineTunable(Protocol):
         """A new model for the mesh of `train`. This one stays as it is."""
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Training samples as flat arrays. Indexing picks some of them."""
+
+    inputs: Array
+    """(row, sensor)"""
+    targets: Array
+    """(row, cell)"""
+    groups: Array
+    """(row,): equal for copies and images of one sample."""
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        """The training split of `data`."""
+        if not data.n_train:
+            raise BenchError("The dataset has no training samples.")
+        train = data.train if data.groups is not None else data.training_subset(np.arange(data.n_train))
+        inputs, targets = (
+            np.reshape(each[:], (len(train), -1)) for each in (train.observation, train.target)
+        )
+        return cls(inputs, targets, np.asarray(train.groups))
+
+    @property
+    def samples(self) -> int:
+        """The number of groups."""
+        return len(np.unique(self.groups))
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(self.inputs[rows], self.targets[rows], self.groups[rows])
+
+
 @dataclass(eq=False)
 class Regressor(ABC):
-    """A model that is wholly its settings, its data's layout and named arrays, as a checkpoint is."""
+    """A model that is wholly its settings, its data's layout and named arrays, as a checkpoint is.
+
+    Subclasses see flat samples of one field, with every channel in units of its own deviation.
+    """
+
+    version: ClassVar[int] = 1
+    """Of a built-in model. Raise it whenever a fit changes by more than rounding."""
+
+    fits_fields_apart: ClassVar[bool] = True
+    """Whether each field of a target gets a copy of the model. If not, the fields are scaled to count alike."""
 
     def __post_init__(self) -> None:
         validate_settings(self)
@@ -43,8 +88,8 @@ class Regressor(ABC):
         """What the last fit chose by validation, for the record."""
 
     @abstractmethod
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        """Learn from flattened samples."""
+    def _fit(self, rows: Rows, seed: int) -> State:
+        """All that `_predict` needs."""
 
     @abstractmethod
     def _predict(self, inputs: Array) -> Array:
@@ -53,13 +98,50 @@ class Regressor(ABC):
     @property
     def parameters(self) -> int:
         """How many numbers the last fit set."""
+        return sum(each._parameters() for each in self._by_field())
+
+    def _parameters(self) -> int:
         return sum(values.size for values in self.state.values())
 
     def fit(self, train: Dataset, seed: int = 0) -> Self:
         """Learn from the training split of `train`."""
-        self.layout = train.layout
-        self.state = self._fit(*flat_samples(train), seed)
+        self.layout, self.state = train.layout, {}
+
+        def fitted(model: Self, rows: Rows) -> State:
+            grids, arrays = model.layout.grids, {"observation": rows.inputs, "target": rows.targets}
+            units = {
+                f"units.{role}": units_of(arrays[role], grids[role])
+                for role in grids
+                if grids[role].quantities > 1
+            }
+            return model._fit(_in_units(units, rows), seed) | units
+
+        return self._learned(train, fitted)
+
+    def _learned(self, train: Dataset, learn: Callable[[Self, Rows], State]) -> Self:
+        """This model, with the state that `learn` gives for each field."""
+        rows, models = Rows.of(train), self._by_field()
+        if len(models) == 1:
+            self.state = learn(self, rows)
+            return self
+        self.state = {}
+        for index, model in enumerate(models):
+            targets = np.ascontiguousarray(rows.targets[:, index :: len(models)])
+            self.state |= prefixed(f"field{index}", learn(model, replace(rows, targets=targets)))
+        self.choice = "; ".join(filter(None, (model.choice for model in models)))
         return self
+
+    def _by_field(self) -> list[Self]:
+        """This model, or its copy for each field of the target."""
+        grid = self.layout.target_grid
+        is_joint = bool(self.state) and not part("field0", self.state)
+        if grid.quantities == 1 or is_joint or not self.fits_fields_apart:
+            return [self]
+        models = [copy.copy(self) for _ in range(grid.quantities)]
+        for index, model in enumerate(models):
+            model.layout = replace(self.layout, target_grid=grid.quantity(index)[0])
+            model.state, model.choice = part(f"field{index}", self.state), ""
+        return models
 
     def predict(self, observation: Array) -> Array:
         if not self.state:
@@ -74,12 +156,15 @@ class Regressor(ABC):
         if not np.isfinite(observation).all():
             raise BenchError("An observation is NaN or infinite; remove that sample.")
         inputs = observation.reshape(len(observation), sensors.size)
-        prediction = np.empty((len(inputs), self.layout.target_grid.size))
-        for start in range(0, len(inputs), _PREDICTION_BATCH):
-            prediction[start : start + _PREDICTION_BATCH] = self._predict(
-                inputs[start : start + _PREDICTION_BATCH]
-            )
-        return prediction.reshape(len(inputs), *self.layout.target_grid.shape)
+        mesh, models = self.layout.target_grid, self._by_field()
+        prediction = np.empty((len(inputs), mesh.size))
+        for index, model in enumerate(models):
+            sensor_units, target_units = (model.state.get(f"units.{role}", 1.0) for role in self.layout.grids)
+            for block in blocks(len(inputs), _PREDICTION_BATCH):
+                prediction[block, index :: len(models)] = (
+                    model._predict(inputs[block] / sensor_units) * target_units
+                )
+        return mesh.masked(prediction.reshape(len(inputs), *mesh.shape))
 
     @property
     def _weights(self) -> Array:
@@ -87,28 +172,55 @@ class Regressor(ABC):
         weights = self.layout.target_grid.weights.ravel()
         return weights / weights.mean()
 
-    def _copy_for(self, train: Dataset) -> Self:
-        """An independent copy that predicts on the mesh of `train`."""
+    def _adapted(self, train: Dataset, adapt: Callable[[Self, Rows], State]) -> Self:
+        """An independent copy that predicts on the mesh of `train`. `adapt` gives the arrays that change."""
         require_same_sensors(self.layout.observation_grid, train.observation_grid)
+        if train.target_grid.quantities != self.layout.target_grid.quantities:
+            raise BenchError("The new target has another number of fields than the one that was trained on.")
         child = copy.copy(self)
         child.layout, child.state = train.layout, {name: values.copy() for name, values in self.state.items()}
-        return child
-
-
-def flat_samples(data: Dataset) -> tuple[Array, Array]:
-    if not data.n_train:
-        raise BenchError("The dataset has no training samples.")
-    train = data.train
-    return np.reshape(train.observation[:], (len(train), -1)), np.reshape(train.target[:], (len(train), -1))
-
-
-def require_same_sensors(trained: Grid, given: Grid) -> None:
-    if not trained.matches(given):
-        difference = f"({given})" if trained.shape != given.shape else "the same number at other positions"
-        raise BenchError(
-            f"The model reads the sensors ({trained}), but these observations are on {difference}; "
-            "use observations from the same sensors."
+        return child._learned(
+            train, lambda model, rows: model.state | adapt(model, _in_units(model.state, rows))
         )
+
+
+def units_of(values: Array, grid: Grid) -> Array:
+    """For each column of flat samples on `grid`, the deviation of its channel or field."""
+    deviations = np.sqrt(values.var(axis=0).reshape(-1, grid.quantities).mean(axis=0))
+    # A quantity that varies by rounding error alone must not be blown up.
+    sizes = np.abs(values).reshape(-1, grid.quantities).max(axis=0)
+    units = np.where(deviations > 1e-13 * sizes, deviations, np.where(sizes > 0, sizes, 1))
+    return np.tile(units, grid.size // grid.quantities)
+
+
+def _in_units(state: State, rows: Rows) -> Rows:
+    inputs, targets = (
+        values / state[name] if name in state else values
+        for name, values in (("units.observation", rows.inputs), ("units.target", rows.targets))
+    )
+    return Rows(inputs, targets, rows.groups)
+
+
+def checked_prediction(prediction: object, shape: tuple[int, ...]) -> Array:
+    """What a model's `predict` returned, as float64, if it is finite and has this `shape`."""
+    values = np.asarray(prediction)
+    if values.dtype.kind not in "fiub":
+        raise BenchError(
+            f"predict must return real numbers, not {type(prediction).__name__} of {values.dtype}."
+        )
+    if values.shape != shape:
+        raise BenchError(f"predict returned shape {values.shape}; it must return {shape}, samples first.")
+    if not np.isfinite(values).all():
+        raise BenchError("The model diverged: it predicted NaN or infinity.")
+    return values.astype(float, copy=False)
+
+
+def finetuned(parent: Any, train: Dataset, seed: int) -> Any:
+    """What a model's `finetune` returned, if it is a model."""
+    model = parent.finetune(train, seed)
+    if not hasattr(model, "predict"):
+        raise BenchError(f"finetune must return a new model for the new mesh, not {type(model).__name__}.")
+    return model
 
 
 def prefixed(prefix: str, state: State) -> State:

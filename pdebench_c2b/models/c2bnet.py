@@ -2,15 +2,12 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import State, flat_samples, part, prefixed
-from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs
-from pdebench_c2b.models.networks.descent import Fitting, completed
+from pdebench_c2b.models.base import Rows, State, part, prefixed
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardization
 from pdebench_c2b.models.networks.perceptron import Perceptron, dense_network
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.scaling import standardized_targets
@@ -26,8 +23,7 @@ class C2BNet(BasisNetwork):
     input → 100 → 100 → 100 → d_low → output, with ReLU and bias on every layer but the last.
     """
 
-    @property
-    def parameters(self) -> int:
+    def _parameters(self) -> int:
         """The weights that the last fit trained: after `finetune`, only the basis."""
         frozen = bool(self.state["is_finetuned"])
         return self.state["basis"].size + (0 if frozen else self.coefficient_network.parameters)
@@ -39,39 +35,31 @@ class C2BNet(BasisNetwork):
 
     @property
     def basis(self) -> Array:
-        """The learned functions: (d_low, *mesh shape)."""
-        return self.state["basis"].reshape(-1, *self.layout.target_grid.shape)
+        """The learned functions: (d_low, *mesh shape). Several fields have a basis each, along the last axis."""
+        bases = [model.state["basis"] for model in self._by_field()]
+        return np.stack(bases, axis=-1).reshape(-1, *self.layout.target_grid.shape)
 
-    def finetune(self, train: Dataset, seed: int = 0) -> Self:
-        """A copy for the mesh of `train`, with the coefficient network frozen and a new basis."""
-        child = self._copy_for(train)
-        inputs, targets = flat_samples(train)
-        coefficients = self._coefficients(inputs)
+    def _new_basis(self, rows: Rows, seed: int) -> State:
+        coefficients = self._coefficients(rows.inputs)
         if self.recipe == "tuned":
-            child.state |= child._solve_basis(coefficients, targets)
-        else:
-            child.state |= child._descend_basis(coefficients, targets, seed)
-        child.state["is_finetuned"] = np.array(True)
-        return child
+            return self._solve_basis(coefficients, rows)
+        return self._descend_basis(coefficients, rows.targets, seed)
 
-    def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
+    def _fit(self, rows: Rows, seed: int) -> State:
         hidden = [*self._hidden, self._basis_size]
         if self.recipe == "tuned":
             # The best basis of d_low functions lies very nearly within twice as many principal components.
-            basis = TargetBasis.of(targets, self._weights, 2 * self._basis_size)
-            scaling = self._scaling(inputs, basis)
-            network = yield from self._tuned(
-                scaled_inputs(scaling, inputs), targets, basis, hidden, False, seed
-            )
-            *layers, (functions, offset) = network.before(basis.functions, basis.mean).layers
+            basis = TargetBasis.of(rows.targets, self._weights, 2 * self._basis_size)
+            encoder, network = self._tuned(rows, basis, hidden, seed, last_bias=False)
+            scaling, offset = encoder.scaling, basis.mean
+            *layers, (functions, _) = network.after(encoder.matrix).layers
+            functions = functions @ basis.functions
         else:
-            scaling = self._scaling(inputs)
-            wanted, offset, scale = standardized_targets(targets)
-            widths = [inputs.shape[1], *hidden, targets.shape[1]]
+            scaling = standardization(rows.inputs)
+            wanted, offset, scale = standardized_targets(rows.targets)
+            widths = [rows.inputs.shape[1], *hidden, rows.targets.shape[1]]
             build = functools.partial(dense_network, widths, "relu", last_bias=False)
-            module = yield from self._plain(
-                build, scaled_inputs(scaling, inputs), wanted, self._weights, seed
-            )
+            module = self._plain(build, scaled_inputs(scaling, rows.inputs), wanted, self._weights, seed)
             *layers, (functions, _) = Perceptron.of(module, "relu").layers
             functions = scale * functions
         learned = {
@@ -87,14 +75,14 @@ class C2BNet(BasisNetwork):
     def _coefficients(self, inputs: Array) -> Array:
         return np.maximum(self.coefficient_network(scaled_inputs(self.state, inputs)), 0)
 
-    def _solve_basis(self, coefficients: Array, targets: Array) -> State:
+    def _solve_basis(self, coefficients: Array, rows: Rows) -> State:
         """Ridge regression, first on the directions that the old basis used: the rest were never trained."""
         usage, directions = np.linalg.eigh(self.state["basis"] @ self.state["basis"].T)
         usage = np.maximum(usage, 0) / (usage[-1] or 1)
         used = directions * np.sqrt(np.where(usage > 1e-12, usage, 0))
-        fit = fit_ridge(coefficients @ used, targets, self._weights)
+        fit = fit_ridge(coefficients @ used, rows.targets, rows.groups, self._weights)
         if fit.error > _OLD_DIRECTIONS_SUFFICE:
-            free = fit_ridge(coefficients, targets, self._weights)
+            free = fit_ridge(coefficients, rows.targets, rows.groups, self._weights)
             if free.error < 0.8 * fit.error:
                 return {"basis": free.coefficients, "offset": free.intercept}
         return {"basis": used @ fit.coefficients, "offset": fit.intercept}
@@ -102,6 +90,6 @@ class C2BNet(BasisNetwork):
     def _descend_basis(self, coefficients: Array, targets: Array, seed: int) -> State:
         wanted, offset, scale = standardized_targets(targets)
         build = functools.partial(dense_network, [coefficients.shape[1], targets.shape[1]], "relu", False)
-        fitting = self._plain(build, coefficients, wanted, self._weights, seed)
-        [(functions, _)] = Perceptron.of(completed([fitting], self._training_device())[0], "relu").layers
+        module = self._plain(build, coefficients, wanted, self._weights, seed)
+        [(functions, _)] = Perceptron.of(module, "relu").layers
         return {"basis": np.ascontiguousarray(scale * functions), "offset": offset}

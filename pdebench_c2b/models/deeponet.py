@@ -3,19 +3,16 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs
-from pdebench_c2b.models.networks.budget import budget
-from pdebench_c2b.models.networks.descent import Fitting
+from pdebench_c2b.models.base import Rows, State, part, prefixed
+from pdebench_c2b.models.networks.basis_network import BasisNetwork, scaled_inputs, standardization
+from pdebench_c2b.models.networks.budget import tuned_steps
 from pdebench_c2b.models.networks.perceptron import Activation, Perceptron, dense_network
 from pdebench_c2b.models.networks.tensors import array, seeded, tensor, weights_of, with_weights
 from pdebench_c2b.models.networks.trunk import Trunk, fitted_trunk
@@ -33,28 +30,25 @@ class DeepONet(BasisNetwork):
     activation: Activation = "gelu"
     """Of the branch."""
 
-    @property
-    def parameters(self) -> int:
+    def _parameters(self) -> int:
         """The weights that the last fit trained: none, after `finetune`."""
         trunk = sum(values.size for values in part("trunk", self.state).values())
         return 0 if self.state["is_finetuned"] else trunk + self._branch.parameters
 
-    def finetune(self, train: Dataset, seed: int = 0) -> Self:
-        """A copy that queries the trunk on the mesh of `train`. It reads none of the samples."""
-        child = self._copy_for(train)
-        if train.target_grid.points.shape[1] != len(self.state["middle"]):
+    def _new_basis(self, rows: Rows, seed: int) -> State:
+        """The trunk on the new mesh. It reads none of the samples."""
+        if self.layout.target_grid.points.shape[1] != len(self.state["middle"]):
             raise BenchError(
                 "The new mesh has another number of dimensions than the one that was trained on."
             )
-        child.state |= {"functions": child._query(self.state), "is_finetuned": np.array(True)}
-        return child
+        return {"functions": self._query(self.state)}
 
-    def _fitting(self, inputs: Array, targets: Array, seed: int) -> Fitting[State]:
+    def _fit(self, rows: Rows, seed: int) -> State:
         points = self.layout.target_grid.points
         spans = np.ptp(points, axis=0)
         state = {"middle": points.min(axis=0) + spans / 2, "radius": np.where(spans > 0, spans / 2, 1)}
         fit = self._fit_in_two_steps if self.recipe == "tuned" else self._fit_jointly
-        scaling, branch, trunk = yield from fit(inputs, targets, functools.partial(_unit, state), seed)
+        scaling, branch, trunk = fit(rows, functools.partial(_unit, state), seed)
         state |= scaling | prefixed("branch", branch.state) | prefixed("trunk", weights_of(trunk))
         return state | {"functions": self._query(state), "is_finetuned": np.array(False)}
 
@@ -78,29 +72,27 @@ class DeepONet(BasisNetwork):
         )
 
     def _fit_in_two_steps(
-        self, inputs: Array, targets: Array, unit: Callable[[Array], Array], seed: int
-    ) -> Fitting[tuple[State, Perceptron, Trunk]]:
+        self, rows: Rows, unit: Callable[[Array], Array], seed: int
+    ) -> tuple[State, Perceptron, Trunk]:
         """The trunk learns the targets' principal components, and the branch their coefficients."""
-        basis = TargetBasis.of(targets, self._weights, self._basis_size)
-        scaling = self._scaling(inputs, basis)
-        branch = yield from self._tuned(
-            scaled_inputs(scaling, inputs), targets, basis, self._hidden, True, seed
-        )
+        basis = TargetBasis.of(rows.targets, self._weights, self._basis_size)
+        encoder, branch = self._tuned(rows, basis, self._hidden, seed)
         functions, importance = (
             np.vstack([basis.mean, basis.functions]),
             np.append(1, basis.scores.std(axis=0)),
         )
-        steps = max(1, budget("tuned", 1, self.steps) // 2)
+        steps = max(1, (self.steps or tuned_steps(1)) // 4)
         with seeded(seed):
             trunk = fitted_trunk(
                 self.layout.target_grid, functions, importance, unit, steps, self._training_device()
             )
-        return scaling, branch, trunk
+        return encoder.scaling, branch.after(encoder.matrix), trunk
 
     def _fit_jointly(
-        self, inputs: Array, targets: Array, unit: Callable[[Array], Array], seed: int
-    ) -> Fitting[tuple[State, Perceptron, Trunk]]:
-        scaling, points = self._scaling(inputs), unit(self.layout.target_grid.points)
+        self, rows: Rows, unit: Callable[[Array], Array], seed: int
+    ) -> tuple[State, Perceptron, Trunk]:
+        inputs, targets = rows.inputs, rows.targets
+        scaling, points = standardization(inputs), unit(self.layout.target_grid.points)
         # A mean field exists only on the mesh, so the trunk must learn it: only a constant is taken out.
         wanted, level, scale = standardized_targets(targets.reshape(-1, 1))
 
@@ -109,7 +101,7 @@ class DeepONet(BasisNetwork):
             return _Product(branch, Trunk(points.shape[1], self._basis_size + 1), tensor(points))
 
         scaled, wanted = scaled_inputs(scaling, inputs), wanted.reshape(targets.shape)
-        product = cast(_Product, (yield from self._plain(build, scaled, wanted, self._weights, seed)))
+        product = self._plain(build, scaled, wanted, self._weights, seed)
         last = product.trunk.double().out.requires_grad_(False)
         last.weight.mul_(scale)
         last.bias.mul_(scale)[0] += level.item()

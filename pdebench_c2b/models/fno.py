@@ -1,7 +1,6 @@
 """The Fourier neural operator (Li et al., arXiv:2010.08895), from its authors' `neuraloperator` package."""
 
-import contextlib
-import sys
+import math
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -11,23 +10,20 @@ from torch import Tensor, nn
 
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import State
+from pdebench_c2b.models.base import Rows, State
 from pdebench_c2b.models.networks.budget import Size
+from pdebench_c2b.models.networks.fourier import fourier_network
 from pdebench_c2b.models.networks.modules import ModuleModel
 from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, sensor_places
-from pdebench_c2b.models.numerics.features import Features
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
-
-try:
-    with contextlib.redirect_stdout(sys.stderr):
-        from neuralop.models import FNO as AuthorsFNO
-except ImportError:
-    raise BenchError("fno needs the neuraloperator package: pip install '.[fno]' in the checkout.") from None
 
 _RECONSTRUCTED_COMPONENTS = 512
 _NEARLY_LINEAR = 0.03
-_MODES = {1: 32, 2: 12}
-"""Along each axis, by the number of axes."""
+_MODES = {1: 32, 2: 24}
+"""Along each axis, by the number of axes. They count both signs, so these are the FNO paper's 16 and 12."""
+_PADDING = 1 / 16
+"""At each end of an axis that is not periodic. The FNO paper pads about a tenth in all."""
 
 
 @dataclass(eq=False)
@@ -42,20 +38,19 @@ class FNO(ModuleModel):
     modes: Size | None = None
     layers: Annotated[int, Meta(ge=1, le=32)] = 4
 
-    batch: ClassVar[int] = 16
+    batch: ClassVar[int] = 8
 
-    def _module(self) -> nn.Module:
-        grid = self.layout.target_grid
-        if grid.scattered:
-            raise BenchError("fno needs a target on a regular grid, and this one is scattered.")
-        network = AuthorsFNO(
-            n_modes=tuple(
-                max(2, min(self.modes or _MODES.get(len(grid.shape), 8), size)) for size in grid.shape
-            ),
+    def _module(self, state: State) -> nn.Module:
+        padding, most = state["padding"].tolist(), self.modes or _MODES.get(len(state["padding"]), 16)
+        shape = self.layout.target_grid.shape
+        network = fourier_network(
+            [max(2, min(most, size + 2 * cells)) for size, cells in zip(shape, padding, strict=True)],
+            int(state["odd_shift"]),
             in_channels=1 + self._sensor_channels,
             out_channels=1,
             hidden_channels=self.channels,
             n_layers=self.layers,
+            domain_padding=[cells / size for size, cells in zip(shape, padding, strict=True)],
         )
         return _OneChannel(network)
 
@@ -64,18 +59,21 @@ class FNO(ModuleModel):
         layout = self.layout
         return layout.observation_grid.size // sensor_places(layout).size if aligned_axes(layout) else 0
 
-    def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
-        centre = inputs.mean(axis=0)
-        gain = np.array(1 / ((inputs - centre).std() or 1))
-        scaled = (inputs - centre) * gain
-        basis = TargetBasis.of(targets, self._weights, _RECONSTRUCTED_COMPONENTS)
-        features = Features.of(scaled, basis.scores, np.ones(len(inputs)))
-        functions = basis.functions / ((targets - basis.mean).std() or 1)
-        if self._sensor_channels and features.error > _NEARLY_LINEAR:
-            functions = np.zeros_like(functions)  # beside the sensors, a rough guess only invites overfitting
-        state = {"centre": centre, "gain": gain, "ridge": features.ridge, "functions": functions}
+    def _fit_inputs(self, rows: Rows) -> tuple[State, Array]:
+        grid, centre = self.layout.target_grid, rows.inputs.mean(axis=0)
+        if grid.scattered:
+            raise BenchError("fno needs a target on a regular grid, and this one is scattered.")
+        gain = np.array(1 / ((rows.inputs - centre).std() or 1))
+        scaled = (rows.inputs - centre) * gain
+        basis = TargetBasis.of(rows.targets, self._weights, _RECONSTRUCTED_COMPONENTS)
+        ridge, variation = fit_ridge(scaled, basis.scores, rows.groups), rows.targets - basis.mean
         # Held-out reconstructions carry the errors that the ridge will make on new samples.
-        return state, self._lift(scaled, features.held_out @ functions)
+        unseen, functions = ridge.unseen(np.arange(len(rows))), basis.functions / (variation.std() or 1)
+        if self._sensor_channels and np.linalg.norm(unseen - basis.scores, axis=1).mean() > _NEARLY_LINEAR:
+            functions = np.zeros_like(functions)  # beside the sensors, a rough guess only invites overfitting
+        state = {"centre": centre, "gain": gain, "ridge": ridge.coefficients, "functions": functions}
+        state |= {"padding": _padding(variation.reshape(-1, *grid.shape)), "odd_shift": np.array(0)}
+        return state, self._lift(scaled, unseen @ functions)
 
     def _inputs(self, state: State, inputs: Array) -> Array:
         scaled = (inputs - state["centre"]) * state["gain"]
@@ -89,6 +87,19 @@ class FNO(ModuleModel):
             resampled = places.resample(fields.reshape(-1, *places.shape), mesh, degree=3)
             channels.append(resampled.reshape(len(scaled), -1, *mesh.shape))
         return np.concatenate(channels, axis=1)
+
+
+def _padding(fields: Array) -> Array:
+    """The cells to add at both ends of each axis of (sample, *mesh): none where the fields are periodic.
+
+    They are taken to be if they step from the last cell to the first about as far as from any cell to the next.
+    """
+    cells = []
+    for axis, size in enumerate(fields.shape[1:], start=1):
+        steps = np.moveaxis(fields - np.roll(fields, 1, axis), axis, 0).reshape(size, -1).var(axis=1)
+        is_periodic = np.median(steps) / 2 < steps[0] < 2 * np.median(steps)
+        cells.append(0 if is_periodic else math.ceil(_PADDING * size))
+    return np.array(cells)
 
 
 class _OneChannel(nn.Module):

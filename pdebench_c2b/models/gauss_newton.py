@@ -10,8 +10,9 @@ from msgspec import Meta
 from pdebench_c2b.errors import BenchError, ConvergenceError
 from pdebench_c2b.grid import Array
 from pdebench_c2b.limits import MAX_SAMPLES
-from pdebench_c2b.models.base import Regressor, State, part, prefixed
-from pdebench_c2b.models.blending.coarse import moved
+from pdebench_c2b.models.base import Regressor, Rows, State, part, prefixed
+from pdebench_c2b.models.numerics.coarse import moved
+from pdebench_c2b.models.numerics.groups import representatives
 from pdebench_c2b.models.numerics.linalg import blocks, principal_components, spread_rows
 from pdebench_c2b.models.numerics.misfit import fit_misfit, whitened
 from pdebench_c2b.problems import PROBLEMS, Problem
@@ -42,17 +43,19 @@ class GaussNewton(Regressor):
     """The solver's resolution, as a fraction of the one that made the data."""
     test_samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 32
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        rows = spread_rows(len(inputs), _MOST_SAMPLES)
-        inputs, targets, roots = inputs[rows], targets[rows], np.sqrt(self._weights)
+    def _fit(self, rows: Rows, seed: int) -> State:
+        rows = rows[spread_rows(len(rows), _MOST_SAMPLES)]
+        targets, roots = rows.targets, np.sqrt(self._weights)
         mean = targets.mean(axis=0)
         # A basis that fitted its own samples exactly would hide the error of truncation.
         deviations, modes = principal_components(
-            (targets - mean) * roots, min(self.modes, len(rows) * 3 // 4)
+            (targets - mean) * roots, min(self.modes, rows.samples * 3 // 4)
         )
         coefficients = (targets - mean) * roots @ modes.T / deviations
         basis = coefficients.T @ (targets - mean) / len(rows)
         prior = {"mean": mean, "basis": basis, "bounds": _bounds(targets)}
+        distinct = representatives(rows.groups)  # the misfit's covariance is validated on some of them
+        inputs, coefficients = rows.inputs[distinct], coefficients[distinct]
 
         def misfits(degree: int, count: int | None = None) -> Array:
             solved = self._forward(prior | {"degree": np.array([degree])})(coefficients[:count])

@@ -6,9 +6,12 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from scipy.linalg import blas, lapack
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import Regressor, State, part, prefixed
+from pdebench_c2b.limits import require_memory
+from pdebench_c2b.models.base import Regressor, Rows, State, part, prefixed
+from pdebench_c2b.models.numerics.groups import by_size, representatives
 from pdebench_c2b.models.numerics.leave_one_out import (
     Smoother,
     Unseen,
@@ -17,7 +20,7 @@ from pdebench_c2b.models.numerics.leave_one_out import (
     sample_sizes,
     sketch,
 )
-from pdebench_c2b.models.numerics.linalg import spread_rows, squared_distances
+from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, squared_distances
 from pdebench_c2b.models.numerics.scaling import scaled, scalings
 
 # Functions of the distance, less their value at 0: the intercept absorbs it, and wide kernels keep digits.
@@ -30,6 +33,8 @@ KERNELS: tuple[Callable[[Array], Array], ...] = (
 )
 _WIDTHS = (2.0**-4, 2.0**9)
 _SEARCHED_ROWS = 384
+_MOST_EXACT_ROWS = 8192
+_SMALLEST_PENALTY = 1e-12
 
 
 @dataclass(eq=False)
@@ -41,8 +46,8 @@ class Kernel(Regressor):
 
     centres: Annotated[int, Meta(ge=2, le=16384)] = 2048
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        return fit_kernel(inputs, targets, self._weights, self.centres)[0]
+    def _fit(self, rows: Rows, seed: int) -> State:
+        return fit_kernel(rows, self._weights, self.centres)[0]
 
     def _predict(self, inputs: Array) -> Array:
         return predict_kernel(self.state, inputs)
@@ -57,28 +62,84 @@ class _Choice:
     error: float = np.inf
 
 
-def fit_kernel(inputs: Array, targets: Array, weights: Array, most_centres: int) -> tuple[State, Unseen]:
-    rows = spread_rows(len(inputs), most_centres)
-    sample = targets[rows] if len(rows) < len(inputs) else targets
-    choice = _choose(inputs[rows], sketch(sample, weights), sample_sizes(sample, weights))
+def fit_kernel(rows: Rows, weights: Array, most_centres: int) -> tuple[State, Unseen]:
+    """The state for `predict_kernel`, and the leave-one-out predictions. `weights` are those of a target's cells."""
+    # One row of each group is enough to choose by, as a Gaussian process's settings do not depend on the count.
+    distinct = representatives(rows.groups)
+    chosen = distinct[spread_rows(len(distinct), most_centres)]
+    sample = rows[chosen] if len(chosen) < len(rows) else rows
+    choice = _choose(sample.inputs, sketch(sample.targets, weights), sample_sizes(sample.targets, weights))
     scaling = choice.scaling | {"gains": choice.scaling["gains"] / choice.width}
+    is_exact = len(distinct) <= most_centres and len(rows) <= max(most_centres, _MOST_EXACT_ROWS)
+    centres = rows.inputs if is_exact else rows.inputs[spread_rows(len(rows), most_centres)]
     state = prefixed("scaling", scaling) | {
-        "centres": scaled(scaling, inputs[rows]),
+        "centres": scaled(scaling, centres),
         "kernel": np.array([choice.kernel]),
         "penalty": np.array([choice.penalty]),
     }
-    gram = _columns(state, inputs[rows])
+    if not is_exact:
+        return _fit_nystrom(state, rows, weights)
+    # A spectrum keeps more digits, and Cholesky's factor takes a tenth of the time.
+    return (
+        _fit_by_spectrum(state, rows, weights) if len(rows) <= most_centres else _fit_by_cholesky(state, rows)
+    )
+
+
+def _fit_by_spectrum(state: State, rows: Rows, weights: Array) -> tuple[State, Unseen]:
+    gram, mean, penalty = _columns(state, rows.inputs), rows.targets.mean(axis=0), state["penalty"][0]
     squares, basis = centred_spectrum(gram)
-    if len(rows) == len(inputs):
-        mean = targets.mean(axis=0)
-        projected = basis.T @ (targets - mean)
-        coefficients = (basis / (squares + choice.penalty)) @ projected
-        state |= {"coefficients": coefficients, "intercept": mean - gram.mean(axis=0) @ coefficients}
-        return state, leave_out(basis.__getitem__, squares, projected, choice.penalty, targets, True)
+    if rows.samples < len(rows):  # copies add less than new samples would, so the penalty may have to rise
+        smoother = Smoother(basis, squares, sketch(rows.targets - mean, weights), rows.groups, len(rows))
+        penalty = smoother.best_penalty(sample_sizes(rows.targets, weights), decades=14)[0]
+        state = state | {"penalty": np.array([penalty])}
+    projected = basis.T @ (rows.targets - mean)
+    coefficients = (basis / (squares + penalty)) @ projected
+    fitted = {"coefficients": coefficients, "intercept": mean - gram.mean(axis=0) @ coefficients}
+    return state | fitted, leave_out(
+        basis.__getitem__, squares, projected, penalty, rows.targets, rows.groups
+    )
+
+
+def _fit_by_cholesky(state: State, rows: Rows) -> tuple[State, Unseen]:
+    require_memory(9 * len(rows) ** 2, f"A kernel on {len(rows):,} rows", "lower the setting centres")
+    mean, penalty = rows.targets.mean(axis=0), max(state["penalty"][0], _SMALLEST_PENALTY)
+    while (root := _inverse_root(state, penalty)) is None:
+        penalty *= 100
+    half = blas.dtrmm(1.0, root, (rows.targets - mean).T, side=1, overwrite_b=True)
+    coefficients = blas.dtrmm(1.0, root, half, side=1, trans_a=True, overwrite_b=True).T
+
+    def unseen(asked: Array) -> Array:
+        # Leaving out the rows B changes their residuals to ((K⁻¹)_BB)⁻¹ (K⁻¹Y)_B.
+        predictions = rows.targets[asked]
+        for stack in by_size(rows.groups[asked]):
+            for places in stack:
+                own = root[asked[places]]
+                predictions[places] -= np.linalg.solve(own @ own.T, coefficients[asked[places]])
+        return predictions
+
+    return state | {"coefficients": coefficients, "intercept": mean + 2 * coefficients.sum(axis=0)}, unseen
+
+
+def _inverse_root(state: State, penalty: float) -> Array | None:
+    """The upper triangular R with RRᵀ = (K + penalty)⁻¹, or None if rounding leaves K indefinite."""
+    centres = state["centres"]
+    gram = np.zeros((len(centres), len(centres)))
+    for block in blocks(len(centres), 256):
+        # 1 restores the kernel's value at 0, and another 1 stands for the intercept.
+        gram[block, : block.stop] = kernel_matrix(state, centres[block], centres[: block.stop]) + 2
+    np.fill_diagonal(gram, 2 + penalty)
+    factor, failed = lapack.dpotrf(gram.T, overwrite_a=True)
+    return None if failed else lapack.dtrtri(factor, overwrite_c=True)[0]
+
+
+def _fit_nystrom(state: State, rows: Rows, weights: Array) -> tuple[State, Unseen]:
+    squares, basis = centred_spectrum(kernel_matrix(state, state["centres"], state["centres"]))
     # In these coordinates the kernel's norm is the Euclidean one, so plain ridge does the rest.
     kept = squares > 1e-14 * squares[-1]
-    whitening = basis[:, kept] / np.sqrt(squares[kept]) if kept.any() else np.zeros((len(rows), 1))
-    fit = fit_ridge_in_blocks(lambda block: _columns(state, inputs[block]) @ whitening, targets, weights)
+    whitening = basis[:, kept] / np.sqrt(squares[kept]) if kept.any() else np.zeros((len(basis), 1))
+    fit = fit_ridge_in_blocks(
+        lambda block: _columns(state, rows.inputs[block]) @ whitening, rows.targets, rows.groups, weights
+    )
     return state | {"coefficients": whitening @ fit.coefficients, "intercept": fit.intercept}, fit.unseen
 
 
@@ -124,7 +185,8 @@ def _best_width(start: _Choice, inputs: Array, targets: Array, sizes: Array) -> 
 
     def tried(width: float) -> _Choice:
         squares, basis = centred_spectrum(KERNELS[start.kernel](distances / width))
-        penalty, error = Smoother(basis, squares, targets, 1 / len(points)).best_penalty(sizes, decades=14)
+        smoother = Smoother(basis, squares, targets, np.arange(len(points)), len(points))
+        penalty, error = smoother.best_penalty(sizes, decades=14)
         return replace(start, width=width, penalty=penalty, error=error)
 
     best = tried(start.width)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import Regressor, State, part, prefixed
+from pdebench_c2b.models.base import Regressor, Rows, State, part, prefixed
 from pdebench_c2b.models.numerics.leave_one_out import sample_sizes, sketch
 from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, squared_distances
 from pdebench_c2b.models.numerics.scaling import scaled, scalings
@@ -27,17 +27,22 @@ class Nearest(Regressor):
 
     neighbours: Annotated[int, Meta(ge=0, le=1024)] = 0
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        rows, others = spread_rows(len(inputs), _SCORED_ROWS), max(1, len(inputs) - 1)
+    def _fit(self, rows: Rows, seed: int) -> State:
+        inputs, targets, groups = rows.inputs, rows.targets, rows.groups
+        asked = spread_rows(len(rows), _SCORED_ROWS)
+        others = max(1, len(rows) - np.unique(groups, return_counts=True)[1].max())
         counts = [self.neighbours] if self.neighbours else [count for count in _COUNTS if count <= others]
-        scored, sizes = sketch(targets, self._weights), sample_sizes(targets[rows], self._weights)
+        scored, sizes = sketch(targets, self._weights), sample_sizes(targets[asked], self._weights)
+        apart = (groups[asked], groups) if rows.samples > 1 else None
         trials = []
-        for scaling in scalings(inputs[rows]):
+        for scaling in scalings(inputs[asked]):
             points = scaled(scaling, inputs)
-            index, distances = _neighbours(points[rows], points, min(counts[-1], others), without=rows)
+            index, distances = _neighbours(points[asked], points, min(counts[-1], others), apart)
             for count in counts:
                 for power in _POWERS:
-                    residuals = scored[rows] - _average(scored, index[:, :count], distances[:, :count], power)
+                    residuals = scored[asked] - _average(
+                        scored, index[:, :count], distances[:, :count], power
+                    )
                     trials.append((np.mean(np.linalg.norm(residuals, axis=1) / sizes), count, power, scaling))
             del points
         _, count, power, scaling = min(trials, key=lambda trial: trial[0])
@@ -54,14 +59,17 @@ class Nearest(Regressor):
 
 
 def _neighbours(
-    queries: Array, points: Array, count: int, without: Array | None = None
+    queries: Array, points: Array, count: int, groups: tuple[Array, Array] | None = None
 ) -> tuple[Array, Array]:
-    """The indices and distances of the nearest points, nearest first. Query i skips point `without[i]`."""
+    """The indices and distances of the nearest points, nearest first.
+
+    Given the `groups` of the queries and of the points, a query skips the points of its own group.
+    """
     indices, distances = np.empty((len(queries), count), dtype=int), np.empty((len(queries), count))
     for block in blocks(len(queries), max(1, _DISTANCES_AT_ONCE // len(points))):
         squared = squared_distances(queries[block], points)
-        if without is not None and len(points) > 1:
-            squared[np.arange(len(squared)), without[block]] = np.inf
+        if groups is not None:
+            squared[groups[0][block, None] == groups[1]] = np.inf
         nearest = np.argpartition(squared, count - 1)[:, :count]
         indices[block] = np.take_along_axis(nearest, np.take_along_axis(squared, nearest, 1).argsort(), 1)
         distances[block] = np.sqrt(np.take_along_axis(squared, indices[block], 1))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import Regressor, State
+from pdebench_c2b.models.base import Regressor, Rows, State
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 
 
@@ -11,8 +11,8 @@ from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 class Ridge(Regressor):
     """An affine map, with the penalty that has the least leave-one-out error."""
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        fit = fit_ridge(inputs, targets, self._weights)
+    def _fit(self, rows: Rows, seed: int) -> State:
+        fit = fit_ridge(rows.inputs, rows.targets, rows.groups, self._weights)
         return {"coefficients": fit.coefficients, "intercept": fit.intercept}
 
     def _predict(self, inputs: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import flat_samples
+from pdebench_c2b.models.base import Rows, State
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,7 +31,9 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
 
     @dataclass(eq=False)
     class Wrapped(ModuleModel):
-        def _module(self) -> nn.Module:
+        fits_fields_apart = False
+
+        def _module(self, state: State) -> nn.Module:
             if isinstance(module, nn.Module):
                 return _reset(copy.deepcopy(module))
             return module(self.layout.observation_grid.shape, self.layout.target_grid.shape)
@@ -65,7 +67,8 @@ def from_sklearn(estimator: Any, name: str | None = None) -> type:
             regressor.set_params(**dict.fromkeys(unseeded, seed))
             if not get_tags(regressor).target_tags.multi_output:
                 regressor = MultiOutputRegressor(regressor)
-            self.regressor, self.shape = regressor.fit(*flat_samples(train)), train.target_grid.shape
+            rows = Rows.of(train)
+            self.regressor, self.shape = regressor.fit(rows.inputs, rows.targets), train.target_grid.shape
 
         def predict(self, observation: Array) -> Array:
             return self.regressor.predict(observation.reshape(len(observation), -1)).reshape(-1, *self.shape)

@@ -108,7 +108,7 @@ def paper_claims(table: Table) -> list[ErrorClaim]:
     is_standard = data.latents and re.fullmatch(
         rf"{re.escape(data.problem)}-mesh\d+(-seed\d+)?\.h5", data.file
     )
-    is_changed = trial.noise or trial.label_noise or trial.test_data or data.region
+    is_changed = trial.noise or trial.label_noise or trial.test_data or data.region or trial.is_augmented
     if is_changed or not is_standard or _PAPER_SETUPS.get(data.problem) != (data.mesh, table.metric):
         return []
     return [claim for claim in ERROR_CLAIMS if claim.problem == data.problem]

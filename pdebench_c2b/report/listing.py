@@ -66,8 +66,8 @@ def _checkpoint_facts(path: PathLike) -> dict[str, object]:
     checkpoint = load_checkpoint(path)
     layout = checkpoint.model.layout
     facts: dict[str, object] = {
-        "model": checkpoint.name,
-        "settings": _assignments(settings_of(checkpoint.model)),
+        "model": checkpoint.name + ", augmented" * (checkpoint.model is not checkpoint.regressor),
+        "settings": _assignments(settings_of(checkpoint.regressor)),
         "observation": layout.observation_grid,
         "target": layout.target_grid,
     }

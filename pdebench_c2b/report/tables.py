@@ -12,7 +12,10 @@ from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet, as_latex, as_markdown, as_terminal
 
 RENDERERS = {"table": as_terminal, "markdown": as_markdown, "latex": as_latex}
-LEGEND = "Mean over seeds, ± a 95% interval. #1 is the rank at that n by paired t-tests across seeds; = marks a tie."
+LEGEND = (
+    "Mean error, ± a 95% interval over seeds and test samples. #1 is the lowest error at that n. "
+    "= cannot be told from the best. ? has too few seeds to say."
+)
 
 
 def records(tables: Sequence[Table]) -> list[dict[str, Any]]:
@@ -91,7 +94,7 @@ def _entry(cell: Cell | None) -> Entry:
     if cell is None:
         return Entry("")
     detail = f"{text.interval_text(cell)} {text.rank_text(cell)}".strip()
-    return Entry(text.error_text(cell), detail, strong=cell.rank == 1)
+    return Entry(text.error_text(cell), detail, strong=cell.rank == 1 or cell.tied)
 
 
 def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
@@ -111,6 +114,7 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "parameters": cell.parameters,
         "rank": cell.rank,
         "tied": cell.tied,
+        "too_few_seeds": cell.too_few_seeds,
         "failed": cell.failed,
         "mean_error": cell.mean_predictor_error,
         "slope": line.slope,
@@ -118,6 +122,8 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "slope_high": line.slope_high,
         "theory_slope": table.theory_slope,
         "label_noise": trial.label_noise,
+        "test_noise": trial.noise if trial.test_noise is None else trial.test_noise,
+        "augment": trial.is_augmented,
         "region": text.region_text(data.region),
         "pretrain_n": cell.pretrain,
         "test_samples": cell.results[0].test_samples,
@@ -125,6 +131,9 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "reference": line.is_reference,
         "version": trial.version,
         "dataset": data.file,
+        "train_samples": data.n_train,
+        "discretization_error": table.data.discretization_error,
+        "field_errors": " ".join(map(str, cell.field_errors)),
         "data": data.checksum,
         "test_data": trial.test_data.checksum if trial.test_data else "",
         "source_data": trial.transfer.source.checksum if trial.transfer else "",

@@ -1,7 +1,7 @@
 """Numbers and titles as a reader sees them, in every table and plot."""
 
 from pdebench_c2b.bench.leaderboard import Cell, Line, Table
-from pdebench_c2b.console import printable
+from pdebench_c2b.console import percentage, printable
 
 METRIC_NAMES = {"l1": "relative L1 error", "l2": "relative L2 error", "max": "relative maximum error"}
 
@@ -41,7 +41,7 @@ def interval_text(cell: Cell) -> str:
 
 
 def rank_text(cell: Cell) -> str:
-    return "" if cell.rank is None else f"#{cell.rank}{'=' * cell.tied}"
+    return "" if cell.rank is None else f"#{cell.rank}{'=' * cell.tied}{'?' * cell.too_few_seeds}"
 
 
 def slope_text(line: Line) -> tuple[str, str]:
@@ -61,10 +61,17 @@ def region_text(region: tuple[tuple[float, float], ...]) -> str:
 def title(table: Table) -> str:
     trial, data = table.trial, table.trial.data
     parts = [f"{data.problem}, mesh {data.mesh}"]
+    if table.has_unusual_counts:
+        parts += [f"non-standard data ({data.n_train} training and {table.data.n_test or '?'} test samples)"]
     parts += [f"region {region_text(data.region)}"] if data.region else []
     parts += [f"{100 * trial.noise:g}% noise" if trial.noise else "no noise"]
     parts += [f"{100 * trial.label_noise:g}% label noise"] if trial.label_noise else []
-    parts += [f"tested on {trial.test_data.file}"] if trial.test_data else []
+    parts += ["augmented"] if trial.is_augmented else []
+    parts += (
+        [f"tested on {trial.test_data.file}{' with no noise added' * (trial.test_noise == 0)}"]
+        if trial.test_data
+        else []
+    )
     return printable(", ".join(parts))
 
 
@@ -103,6 +110,11 @@ def notes(table: Table) -> list[str]:
         f"Data: {data_text(table)}, with {data.n_train} training and {scored} test samples.",
         *_version_notes(table),
     ]
+    if data.latents:
+        lines.append(f"Discretization error of the data: {percentage(table.data.discretization_error)}.")
+    for line in table.lines:
+        if errors := line.cells[n := max(line.cells)].field_errors:
+            lines.append(f"{line.label} at n = {n}, field by field: {', '.join(map(percent, errors))}.")
     dimension = measured and measured.intrinsic_dimension
     known = [f"{data.latents} latents"] if data.latents else []
     known += [f"estimated dimension {dimension:.1f}"] if dimension else []
@@ -118,7 +130,7 @@ def notes(table: Table) -> list[str]:
         )
     ranked = [[line.cells[n] for line in table.lines if line.competes_at(n)] for n in table.sizes]
     if any(len({len(cell.results) for cell in cells}) > 1 for cells in ranked):
-        lines.append("Two models are compared on the seeds that both have.")
+        lines.append("Each model is compared with the best on the seeds that both have.")
     lines += pretraining_notes(table)
     for line in table.lines:
         results = [result for cell in line.cells.values() for result in cell.results]

@@ -67,7 +67,7 @@ def test_a_model_without_a_basis_cannot_be_finetuned(stocked, bench):
 
 
 @pytest.mark.parametrize(
-    ("model", "version", "message"), [("mine.py:Mine", 1, "this release lacks"), ("mean", 2, "newer")]
+    ("model", "version", "message"), [("mine.py:Mine", 1, "this release lacks"), ("mean", 3, "newer")]
 )
 def test_a_checkpoint_names_no_code_and_no_later_format(stocked, model, version, message):
     (stocked / "mine.py").write_text("open('ran', 'w')")

@@ -103,6 +103,6 @@ def test_intrinsic_dimension_of_a_sphere_in_many_coordinates(dimension):
 
 def test_projection_error_vanishes_at_the_number_of_linear_latents(small):
     data = small("heat-mesh64")
-    errors = projection_errors(data.train.target, data.test.target, data.target_grid.weights, [0, 5, 6])
+    errors = projection_errors(data.train.target, data.test.target, data.target_grid, [0, 5, 6])
     assert errors["l2"][0] > 0.9 > errors["l2"][1] > 0.05
     assert errors["zeta"][2] < 1e-12

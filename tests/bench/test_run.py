@@ -35,11 +35,11 @@ def test_the_leaderboard_matches_an_independent_computation(stocked, bench, smal
     data, errors = small("elliptic-mesh10"), []
     for seed in range(3):
         difference = data.target[training_indices(48, 8, seed)].mean(axis=0) - data.target[48:]
-        errors.append(
-            np.mean(np.linalg.norm(difference, axis=(1, 2)) / np.linalg.norm(data.target[48:], axis=(1, 2)))
-        )
+        errors.append(np.linalg.norm(difference, axis=(1, 2)) / np.linalg.norm(data.target[48:], axis=(1, 2)))
     assert row.error == row.mean_error == pytest.approx(np.mean(errors), rel=1e-12)
-    assert row.ci_high - row.error == pytest.approx(4.302653 * np.std(errors, ddof=1) / np.sqrt(3))
+    by_seed = 4.302653 * np.std(np.mean(errors, axis=1), ddof=1) / np.sqrt(3)
+    by_sample = 2.200985 * np.std(np.mean(errors, axis=0), ddof=1) / np.sqrt(12)
+    assert row.ci_high - row.error == pytest.approx(np.hypot(by_seed, by_sample), rel=1e-4)
     assert (row.seeds, row.data, row.parameters) == (3, data.checksum, 100)
     store = Store(stocked / "results")
     for result in (store.result(summary.trial) for summary in store.results()):

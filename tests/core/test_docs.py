@@ -35,7 +35,7 @@ def with_examples(empty, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
-def test_a_pages_commands_run(page, with_examples, bench):
+def test_a_pages_commands_run(page, with_examples, bench, brief_training):
     names = {"__name__": "page"}
     for language, code in blocks(page):
         lines = code.replace("\\\n", " ").splitlines()

@@ -58,7 +58,7 @@ def test_a_changed_value_is_detected(path, name, lazy):
         ("seed", 4, "damaged"),
         ("metric", "l1", "damaged"),
         ("settings", "{", "damaged"),
-        ("format_version", 2, "newer"),
+        ("format_version", 3, "newer"),
     ],
 )
 def test_a_changed_attribute_is_detected(path, key, value, message):

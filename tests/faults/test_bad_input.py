@@ -15,7 +15,7 @@ from pdebench_c2b.data.writer import dataset_writer
 from pdebench_c2b.report import workflows
 
 RUN = "run --problem heat --model mean --seeds 1"
-FREE_TEXT = "out", "name", "data_dir", "results_dir"
+FREE_TEXT = "out", "name", "data_dir", "results_dir", "observation_axes", "target_axes"
 TOLERATED = {("sample_axis", "-1"), ("target_sample_axis", "-1")}
 BASES = {
     "generate": "heat --train 4 --test 2 --workers 1",
@@ -164,7 +164,7 @@ def test_every_api_argument_refuses_nonsense_clearly(furnished, function, argume
             function(**arguments | {name: value})
 
 
-def test_one_or_two_samples_give_a_right_answer(stocked, bench):
+def test_one_or_two_samples_give_a_right_answer(stocked, bench, brief_training):
     frame = bench.frame("run --problem elliptic --sizes 1,2 --seeds 2")
     assert frame.model.nunique() == 6
     single = frame.query("n == 1")

@@ -139,7 +139,7 @@ def test_a_damaged_string_heap_is_never_read(tmp_path):
 
 def test_a_result_of_a_later_format_is_refused_as_such(tmp_path, bench):
     path = min(Path(shutil.copytree(FIXTURES, tmp_path / "copy")).glob("results/trials/*.json"))
-    path.write_text('{"format_version": 2, "content": []}')
+    path.write_text('{"format_version": 3, "content": []}')
     bench.refuses(f"leaderboard --results-dir {path.parents[1]}", path.name, "newer")
 
 
@@ -170,10 +170,13 @@ def test_the_files_of_format_version_1_open_whole():
     )
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("models/*.safetensors")), ids=lambda path: path.stem)
-def test_each_models_checkpoint_of_format_version_1_predicts_as_it_did(path):
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.safetensors")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_each_models_checkpoint_of_format_version_1_predicts_as_it_did(path, tmp_path):
     if path.stem == "fno":
         pytest.importorskip("neuralop")
     with np.load(path.with_name("predictions.npz")) as kept:
-        prediction = c2b.load_checkpoint(path).predict(kept["observation"])
-        np.testing.assert_allclose(prediction, kept[path.stem], rtol=1e-5)
+        for each in path, c2b.load_checkpoint(path).save(tmp_path / "again.safetensors"):
+            prediction = c2b.load_checkpoint(each).predict(kept["observation"])
+            np.testing.assert_allclose(prediction, kept[path.stem], rtol=1e-5, atol=1e-6)

@@ -1,5 +1,6 @@
 """Ridge, nearest neighbours and kernel ridge, against brute force and scikit-learn."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -11,9 +12,8 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from pdebench_c2b.data.dataset import Dataset, Provenance
 from pdebench_c2b.grid import Axis, Grid
-from pdebench_c2b.models.base import part
-from pdebench_c2b.models.blending.orbit_kernel import fit_orbit_kernel
-from pdebench_c2b.models.kernel import Kernel, fit_kernel, predict_kernel
+from pdebench_c2b.models.base import Rows, part
+from pdebench_c2b.models.kernel import Kernel, _fit_by_cholesky, fit_kernel, predict_kernel
 from pdebench_c2b.models.nearest import Nearest
 from pdebench_c2b.models.numerics.leave_one_out import fit_ridge, fit_ridge_in_blocks
 from pdebench_c2b.models.numerics.scaling import scaled
@@ -46,40 +46,60 @@ def curved(count, noise=0.0):
     return inputs, targets + noise * rng.standard_normal(targets.shape)
 
 
-def refitted(inputs, targets, penalty, intercept=True):
+def rows(inputs, targets, size=1):
+    return Rows(inputs, targets, np.arange(len(inputs)) // size)
+
+
+def refitted(inputs, targets, groups, penalty):
     """Leave-one-out predictions, the slow way."""
-    peer = PeerRidge(penalty, fit_intercept=intercept, solver="svd")
-    folds = ((np.delete(inputs, i, 0), np.delete(targets, i, 0), inputs[[i]]) for i in range(len(inputs)))
-    return np.vstack([peer.fit(x, y).predict(held) for x, y, held in folds])
+    peer, predictions = PeerRidge(penalty, solver="svd"), np.empty_like(targets)
+    for held in (groups == group for group in set(groups)):
+        predictions[held] = peer.fit(inputs[~held], targets[~held]).predict(inputs[held])
+    return predictions
 
 
 def error(prediction, truth):
     return np.mean(np.linalg.norm(prediction - truth, axis=1) / np.linalg.norm(truth, axis=1))
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("shape", [(24, 5), (12, 30)])
-def test_ridge_and_its_leave_one_out_match_refitting(shape, intercept):
+def test_ridge_and_its_leave_one_out_match_refitting(shape, grouped):
     inputs, targets = noisy_linear(*shape)
-    fit = fit_ridge(inputs, targets, intercept=intercept)
-    peer = PeerRidge(fit.penalty, fit_intercept=intercept, solver="svd").fit(inputs, targets)
+    groups = np.random.default_rng(0).integers(8, size=len(inputs)) if grouped else np.arange(len(inputs))
+    fit = fit_ridge(inputs, targets, groups)
+    peer = PeerRidge(fit.penalty, solver="svd").fit(inputs, targets)
     np.testing.assert_allclose(inputs @ fit.coefficients + fit.intercept, peer.predict(inputs), rtol=1e-8)
-    slow = refitted(inputs, targets, fit.penalty, intercept)
+    slow = refitted(inputs, targets, groups, fit.penalty)
     np.testing.assert_allclose(fit.unseen(np.arange(len(inputs))), slow, rtol=1e-7)
     assert fit.error == pytest.approx(error(slow, targets))
     for factor in (0.1, 10):
-        assert fit.error <= error(refitted(inputs, targets, fit.penalty * factor, intercept), targets) + 1e-9
+        assert fit.error <= error(refitted(inputs, targets, groups, fit.penalty * factor), targets) + 1e-9
 
 
-@pytest.mark.parametrize("intercept", [True, False])
-def test_ridge_in_blocks_is_the_same_ridge(intercept):
+def test_ridge_in_blocks_is_the_same_ridge():
     inputs, targets = noisy_linear(2500, 6)
-    fit = fit_ridge_in_blocks(inputs.__getitem__, targets, None, intercept)
-    peer = PeerRidge(fit.penalty, fit_intercept=intercept).fit(inputs, targets)
+    fit = fit_ridge_in_blocks(inputs.__getitem__, targets, np.arange(2500) // 2, None)
+    peer = PeerRidge(fit.penalty).fit(inputs, targets)
     np.testing.assert_allclose(fit.coefficients, peer.coef_.T, rtol=1e-8)
     np.testing.assert_allclose(fit.intercept, peer.intercept_, rtol=1e-8)
-    without_last = peer.fit(inputs[:-1], targets[:-1]).predict(inputs[-1:])
-    np.testing.assert_allclose(fit.unseen(np.array([2499])), without_last, rtol=1e-8)
+    without_last = peer.fit(inputs[:-2], targets[:-2]).predict(inputs[-2:])
+    np.testing.assert_allclose(fit.unseen(np.array([2498, 2499])), without_last, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "model", [Ridge(), Nearest(), Kernel(), Kernel(centres=40), Kernel(centres=30)], ids=str
+)
+def test_repeated_samples_do_not_fool_the_validation(model):
+    inputs, targets = noisy_linear(140, 38)
+    targets += 8 * np.random.default_rng(0).standard_normal(targets.shape)
+    thrice = np.repeat(np.arange(40), 3)
+    repeated = dataclasses.replace(dataset(inputs[thrice], targets[thrice]), groups=thrice)
+    clean, seen = (
+        error(model.fit(each).predict(inputs[40:]), targets[40:])
+        for each in (dataset(inputs[:40], targets[:40]), repeated)
+    )
+    assert seen == pytest.approx(clean, rel=0.1)
 
 
 def test_ridge_recovers_a_linear_map_through_dead_and_collinear_columns():
@@ -94,16 +114,18 @@ def test_ridge_recovers_a_linear_map_through_dead_and_collinear_columns():
 def test_the_penalty_follows_the_quadrature_weights():
     inputs, noise = noisy_linear(30, 10)[0], np.random.default_rng(1).standard_normal(30)
     targets = 20 + np.column_stack([inputs[:, 0], noise])
-    clean, noisy = (fit_ridge(inputs, targets, np.array(each)).penalty for each in ([1, 0.0], [0.0, 1]))
+    clean, noisy = (
+        fit_ridge(inputs, targets, np.arange(30), np.array(each)).penalty for each in ([1, 0.0], [0.0, 1])
+    )
     assert clean < 1e-9 < 1 < noisy
 
 
 @pytest.mark.parametrize("kernel", range(len(PEER_KERNELS)))
-def test_leaving_out_runs_of_rows_matches_a_refitted_gaussian_process(kernel):
+def test_leaving_out_groups_matches_a_refitted_gaussian_process(kernel):
     inputs, targets = curved(18, noise=0.1)
-    tuned = fit_kernel(inputs, targets, np.ones(2), 100)[0]
+    tuned = fit_kernel(rows(inputs, targets), np.ones(2), 100)[0]
     tuned |= {"kernel": np.array([kernel]), "penalty": np.array([0.01])}
-    state, unseen = fit_orbit_kernel(tuned, inputs, targets, copies=3)
+    state, unseen = _fit_by_cholesky(tuned, rows(inputs, targets, size=3))
     gram, mean = PEER_KERNELS[kernel](state["centres"]) + 1, targets.mean(axis=0)
 
     def process(seen, asked):
@@ -111,12 +133,14 @@ def test_leaving_out_runs_of_rows_matches_a_refitted_gaussian_process(kernel):
         return mean + gram[np.ix_(asked, seen)] @ solved
 
     np.testing.assert_allclose(predict_kernel(state, inputs), process(range(18), range(18)), rtol=1e-7)
-    np.testing.assert_allclose(unseen[3:6], process([0, 1, 2, *range(6, 18)], [3, 4, 5]), rtol=1e-7)
+    np.testing.assert_allclose(
+        unseen(np.arange(3, 6)), process([0, 1, 2, *range(6, 18)], [3, 4, 5]), rtol=1e-7
+    )
 
 
 def test_kernel_and_its_leave_one_out_solve_the_bordered_system():
     inputs, targets = curved(30, noise=0.1)
-    state, unseen = fit_kernel(inputs, targets, np.ones(2), 100)
+    state, unseen = fit_kernel(rows(inputs, targets), np.ones(2), 100)
     gram = PEER_KERNELS[state["kernel"][0]](state["centres"])
 
     def kriging(count):
@@ -174,9 +198,13 @@ class TestAwkwardSamples:
         assert (targets.min(axis=0) <= prediction).all()
         assert (prediction <= targets.max(axis=0)).all()
 
-    def test_duplicates_keep_their_targets(self, model):
-        inputs, targets = (np.tile(each, (3, 1)) for each in curved(2))
-        np.testing.assert_allclose(model().fit(dataset(inputs, targets)).predict(inputs), targets, rtol=1e-6)
+    def test_duplicates_are_found_and_change_nothing(self, model):
+        (inputs, targets), (asked, truth) = curved(30, noise=0.1), curved(50)
+        clean, thrice = (
+            dataset(np.tile(inputs, (count, 1)), np.tile(targets, (count, 1))) for count in (1, 3)
+        )
+        errors = [error(model().fit(each).predict(asked), truth) for each in (clean, thrice)]
+        assert errors[1] == pytest.approx(errors[0], rel=0.15)
 
 
 def test_the_classical_models_import_no_torch():

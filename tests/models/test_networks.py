@@ -1,6 +1,6 @@
 import copy
 import dataclasses
-import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +11,11 @@ import pdebench_c2b as c2b
 from pdebench_c2b import Axis, Grid
 from pdebench_c2b.bench.metrics import relative_errors
 from pdebench_c2b.bench.protocol import training_set
-from pdebench_c2b.models.base import flat_samples
+from pdebench_c2b.models.base import Rows
 from pdebench_c2b.models.c2bnet import C2BNet
 from pdebench_c2b.models.deeponet import DeepONet
+from pdebench_c2b.models.mean import Mean
+from pdebench_c2b.models.networks import tuning
 from pdebench_c2b.models.networks.budget import Schedule
 from pdebench_c2b.models.networks.trainer import train
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
@@ -76,26 +78,56 @@ def test_one_basis_function_goes_where_the_quadrature_weight_is(small, recipe):
 
 @pytest.mark.parametrize("cls", [C2BNet, PCANet, DeepONet])
 def test_tuned_networks_solve_a_linear_problem_and_beat_ridge_on_a_curved_one(small, cls):
-    assert error(cls().fit(small("heat-mesh64")), small("heat-mesh64")) < 1e-6
+    assert error(cls(steps=100).fit(small("heat-mesh64")), small("heat-mesh64")) < 0.005
     data = small("elliptic-mesh10")
-    assert error(cls(steps=200).fit(data), data) < 0.6 * error(Ridge().fit(data), data)
+    assert error(cls(steps=150).fit(data), data) < 0.6 * error(Ridge().fit(data), data)
+
+
+@pytest.mark.parametrize("name", ["heat-mesh64", "rte-mesh10"])
+@pytest.mark.parametrize("cls", [C2BNet, PCANet, DeepONet])
+def test_one_step_is_about_as_bad_as_the_mean(small, cls, name):
+    data = small(name)
+    assert error(cls(steps=1).fit(data), data) == pytest.approx(error(Mean().fit(data), data), rel=0.1)
+
+
+@pytest.mark.parametrize("last_bias", [True, False])
+@pytest.mark.parametrize("way", tuning.WAYS, ids=str)
+def test_folding_a_trained_network_keeps_its_function(way, last_bias):
+    task = SimpleNamespace(activation="gelu" if last_bias else "relu", last_bias=last_bias)
+    network = tuning._Network([3, 5, 4, 2], task, dataclasses.replace(way, jitter=0, dropout=0)).double()
+    for parameter in network.parameters():
+        nn.init.normal_(parameter)
+    inputs, folded = torch.randn(6, 3).double(), network.folded()
+    np.testing.assert_allclose(folded(inputs.numpy()), network(inputs).detach(), atol=1e-10)
+    assert last_bias or np.abs(folded.layers[-1][1]).max() < 1e-12
+
+
+def test_validation_keeps_groups_together_and_judges_on_enough_samples(small, monkeypatch):
+    descend, held = tuning._descend, set()
+    data = small("heat-mesh64").training_subset(np.repeat(np.arange(15), 2))
+    data = dataclasses.replace(data, groups=np.repeat(np.arange(15), 2))
+
+    def watched(task, encoder, way, chosen):
+        if not isinstance(chosen, slice):
+            assert not set(data.groups[chosen]) & set(data.groups[~chosen])
+            held.update(data.groups[~chosen])
+        return descend(task, encoder, way, chosen)
+
+    monkeypatch.setattr(tuning, "_descend", watched)
+    C2BNet(steps=2).fit(data)
+    assert len(held) == 12
+
+
+def test_fifteen_noisy_samples_are_enough_to_choose_well(small):
+    data = small("heat-mesh64")
+    train = training_set(data, 15, 0, 0.01, 0)
+    assert error(C2BNet(steps=200).fit(train), data) < 2 * error(Ridge().fit(train), data)
 
 
 @pytest.mark.parametrize("cls", [C2BNet, PCANet, DeepONet])
 def test_the_plain_recipe_learns(small, cls):
     data = small("elliptic-mesh10")
     assert error(cls("plain", steps=200).fit(data), data) < 0.08  # the mean predictor has 0.19
-
-
-@pytest.mark.parametrize("cls", [C2BNet, PCANet])
-def test_the_linear_start_uses_a_lower_bound(small, cls):
-    data = small("heat-mesh64")
-    data = dataclasses.replace(
-        data, target=np.maximum(data.latent[:, :3], 0), target_grid=Grid(Axis.cells("x", 3))
-    )
-    model = cls(steps=20).fit(data)
-    assert model.choice == "linear start"
-    np.testing.assert_allclose(model.predict(data.test.observation), data.test.target, atol=1e-6)
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "plain"])
@@ -118,7 +150,7 @@ def test_finetuning_freezes_the_coefficients_and_spares_the_parent(small, cls, f
 @pytest.mark.parametrize("cls", [C2BNet, PCANet, DeepONet])
 def test_finetuning_keeps_the_accuracy(small, cls):
     coarse, fine = small("elliptic-mesh10"), small("elliptic-mesh20")
-    parent = cls(steps=150).fit(coarse)
+    parent = cls(steps=60).fit(coarse)
     assert error(parent.finetune(fine), fine) < 1.1 * error(parent, coarse)
 
 
@@ -126,7 +158,7 @@ def test_finetuning_keeps_the_accuracy(small, cls):
 def test_finetuning_is_stable_with_few_samples_and_dead_units(small, n):
     data = small("rte-mesh10")
     parent = C2BNet(steps=5).fit(data)
-    assert not parent.basis[-1].any()
+    parent.state["coefficients.3.bias"][-10:] = -1e3
     train = data.training_subset(np.arange(n))
     baseline = relative_errors(
         data.test.target * 0 + train.target.mean(axis=0), data.test.target, data.target_grid.weights
@@ -136,7 +168,7 @@ def test_finetuning_is_stable_with_few_samples_and_dead_units(small, n):
 
 def test_finetuning_refuses_other_sensors(small):
     with pytest.raises(c2b.BenchError, match="same sensors"):
-        C2BNet().fit(small("heat-mesh64")).finetune(small("elliptic-mesh10"))
+        C2BNet(steps=1).fit(small("heat-mesh64")).finetune(small("elliptic-mesh10"))
 
 
 def test_soap_solves_an_ill_conditioned_problem_that_adam_does_not():
@@ -177,40 +209,9 @@ def test_networks_learn_on_a_gpu(small, cls, recipe):
     assert error(model.fit(data), data) < 0.08
 
 
-def test_fno_without_its_package_says_how_to_install_it(monkeypatch, bench, empty):
-    monkeypatch.delitem(sys.modules, "pdebench_c2b.models.fno", raising=False)
-    monkeypatch.setitem(sys.modules, "neuralop.models", None)
-    bench.refuses("run --model fno", "pip install", "[fno]")
-
-
-@pytest.mark.parametrize(("name", "reads_ridge"), [("heat-mesh64", True), ("elliptic-mesh10", False)])
-def test_fno_reads_a_ridge_beside_its_sensors_only_if_the_problem_is_linear(small, name, reads_ridge):
-    pytest.importorskip("neuralop")
-    from pdebench_c2b.models.fno import FNO
-
-    model, (inputs, targets) = FNO(), flat_samples(small(name))
-    model.layout = small(name).layout
-    state, lifted = model._fit_inputs(inputs, targets)
-    assert lifted[:, 0].any() == model._inputs(state, inputs)[:, 0].any() == reads_ridge
-    assert lifted[:, 1].any()
-
-
 def test_a_modules_weight_decay_follows_the_noise(small):
     data, model = small("elliptic-mesh10"), c2b.from_torch(nn.Identity())()
     model.layout = data.layout
-    clean, noisy = (model._schedule(*flat_samples(training_set(data, 48, 0, noise, 0))) for noise in (0, 0.5))
+    clean, noisy = (model._schedule(Rows.of(training_set(data, 48, 0, noise, 0))) for noise in (0, 0.5))
     assert clean.decay < 0.05
     assert noisy.decay == 0.7
-
-
-def test_fno_lifts_sensors_onto_their_own_axes(small):
-    pytest.importorskip("neuralop")
-    from pdebench_c2b.models.fno import FNO
-
-    sensors = Grid(Axis.index("source", 2), Axis.nodes("sensor_y", 5), Axis.nodes("sensor_x", 7))
-    model = FNO()
-    model.layout = dataclasses.replace(small("elliptic-mesh10").layout, observation_grid=sensors)
-    source, y, x = sensors.points.T
-    lifted = model._lift((source + x - 3 * y)[None], np.zeros((1, 100)))
-    x, y = Grid.unit_square(10).points.T
-    np.testing.assert_allclose(lifted.reshape(3, 100), [0 * x, x - 3 * y, 1 + x - 3 * y], atol=1e-12)

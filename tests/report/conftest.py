@@ -47,7 +47,7 @@ class Made:
                     "mean_predictor_errors": {"l2": 0.9, "l1": 0.45},
                     "test_samples": 2,
                     "fit_seconds": n / 1000,
-                    "sample_errors": msgspec.Raw(msgspec.json.encode({"l2": [value / 2, 1.5 * value]})),
+                    "sample_errors": msgspec.Raw(msgspec.json.encode({"l2": [value, value]})),
                 }
                 results.append(Result(made, **scored | result))
         return results

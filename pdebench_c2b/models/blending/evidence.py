@@ -1,7 +1,7 @@
-"""What the ingredients of `auto` learn from, and how their errors are measured."""
+"""What a network that corrects a first reconstruction learns from."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,28 +21,6 @@ class Evidence:
 
     def __getitem__(self, rows: Array | slice) -> Self:
         return replace(self, inputs=self.inputs[rows], first=self.first[rows])
-
-
-def cell_weights(layout: Layout) -> Array:
-    """The target's quadrature weights, flat and with a sum of 1."""
-    weights = layout.target_grid.weights.ravel()
-    return weights / weights.sum()
-
-
-def is_l1(layout: Layout) -> bool:
-    """The maximum norm is too rough to train on, so L2 stands for it."""
-    return layout.provenance.metric == "l1"
-
-
-def norms(values: Any, weights: Any, l1: bool) -> Any:
-    """Of each row of an array or a tensor. The constant keeps the gradient finite at zero."""
-    return abs(values) @ weights if l1 else (values**2 @ weights + 1e-36) ** 0.5
-
-
-def target_sizes(targets: Array, layout: Layout) -> Array:
-    """What errors are relative to, with a floor so that no vanishing target decides a fit."""
-    sizes = norms(targets, cell_weights(layout), is_l1(layout))
-    return np.maximum(sizes, 0.05 * sizes.mean() or 1.0)
 
 
 def spread(values: Array) -> Array:

@@ -11,12 +11,13 @@ from torch.nn.functional import gelu
 
 from pdebench_c2b.grid import Array, Grid
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.blending.evidence import Evidence, cell_weights, is_l1, spread, target_sizes
+from pdebench_c2b.models.blending.evidence import Evidence, spread
 from pdebench_c2b.models.networks.budget import Schedule
 from pdebench_c2b.models.networks.tensors import array, tensor, weights_of, with_weights
 from pdebench_c2b.models.networks.trainer import train
 from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
 from pdebench_c2b.models.numerics.linalg import blocks, principal_components
+from pdebench_c2b.models.numerics.norms import cell_weights, is_l1, target_sizes
 
 _WIDTH, _DEPTH = 64, 2
 _PATCH, _WAVES = 16, 10

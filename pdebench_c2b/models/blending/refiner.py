@@ -9,13 +9,13 @@ from torch import Tensor
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import State, part, prefixed
-from pdebench_c2b.models.blending.coarse import moved
-from pdebench_c2b.models.blending.evidence import Evidence, cell_weights, is_l1, norms, spread, target_sizes
-from pdebench_c2b.models.blending.unet import UNet
+from pdebench_c2b.models.blending.evidence import Evidence, spread
 from pdebench_c2b.models.networks.budget import Schedule
 from pdebench_c2b.models.networks.tensors import array, tensor, weights_of, with_weights
-from pdebench_c2b.models.networks.trainer import train
+from pdebench_c2b.models.networks.trainer import relative_error, train
+from pdebench_c2b.models.networks.unet import UNet
 from pdebench_c2b.models.numerics.alignment import aligned_axes, as_fields, channel_mixer, sensor_places
+from pdebench_c2b.models.numerics.coarse import moved
 from pdebench_c2b.models.numerics.linalg import blocks
 from pdebench_c2b.models.numerics.scaling import compressed
 
@@ -47,13 +47,11 @@ def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[fl
         state["centre"] = sensors.mean(axis=0)
         state["mixer"] = channel_mixer(sensors - state["centre"])
     images, goals = _images(state, evidence).to(device), tensor(residuals / state["scale"], device)
-    sizes = target_sizes(targets / state["scale"], layout)
-    weights, importance = tensor(cell_weights(layout), device), tensor(sizes.mean() / sizes, device)
+    error = relative_error(targets, layout, device)
     network = UNet(images.shape[1], layout.target_grid.shape).to(device)
 
     def loss(rows: Tensor | slice) -> Tensor:
-        errors = norms(network(images[rows]).flatten(1) - goals[rows], weights, is_l1(layout))
-        return (errors * importance[rows]).mean()
+        return error(network(images[rows]).flatten(1) - goals[rows], rows)
 
     train(network, loss, len(goals), Schedule(steps, batch, _RATE, _DECAY))
     return state | prefixed("network", weights_of(network))

@@ -4,15 +4,9 @@ import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.blending.evidence import cell_weights, is_l1, norms, target_sizes
+from pdebench_c2b.models.numerics.norms import mean_error
 
 _ROUNDS = 12
-
-
-def mean_error(prediction: Array, truth: Array, layout: Layout) -> float:
-    unit = np.abs(truth).max() or 1.0
-    errors = norms((prediction - truth) / unit, cell_weights(layout), is_l1(layout))
-    return float(np.mean(errors / target_sizes(truth / unit, layout)))
 
 
 def blend_shares(predictions: dict[str, Array], truth: Array, layout: Layout) -> dict[str, float]:

@@ -9,10 +9,7 @@ Recipe = Literal["tuned", "plain"]
 Size = Annotated[int, Meta(ge=1, le=4096)]
 Steps = Annotated[int, Meta(ge=1, le=10**8)]
 
-BATCH = 256
-FITS_IN_A_BUDGET = 4
-"""The tuned recipe makes up to three trials and a final fit. A network fitted once gets all their steps."""
-_PLAIN_STEPS, _TUNED_STEPS = 10_000, 350
+_TUNED_STEPS = 800
 
 
 @dataclass(frozen=True)
@@ -26,11 +23,13 @@ class Schedule:
     """Ordinary Adam at a constant rate, in place of SOAP with a warm-up and a linear decay."""
 
 
-def budget(recipe: Recipe, samples: int, steps: int | None) -> int:
-    """The steps of a fit. They grow once a batch no longer holds the samples."""
-    usual = _PLAIN_STEPS if recipe == "plain" else _TUNED_STEPS
-    return steps or round(usual * max(1, samples / (40 * BATCH if recipe == "plain" else BATCH)) ** 0.5)
+def tuned_steps(samples: int, is_only_fit: bool = False) -> int:
+    """The steps of a final fit. A network that makes no trials before it gets their steps too.
+
+    Copies and images of a sample count once, so augmentation buys no training time.
+    """
+    return round(_TUNED_STEPS * (2 if is_only_fit else 1) * max(1, samples / 256) ** 0.5)
 
 
 def plain_schedule(samples: int, steps: int | None) -> Schedule:
-    return Schedule(budget("plain", samples, steps), 2 * BATCH, rate=1e-3, plain=True)
+    return Schedule(steps or round(10_000 * max(1, samples / 10_240) ** 0.5), 512, rate=1e-3, plain=True)

@@ -11,23 +11,18 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pdebench_c2b.errors import BenchError
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import State, part, prefixed
+from pdebench_c2b.models.base import Rows, State, part, prefixed
 from pdebench_c2b.models.kernel import fit_kernel
-from pdebench_c2b.models.networks.budget import (
-    BATCH,
-    FITS_IN_A_BUDGET,
-    Recipe,
-    Schedule,
-    Steps,
-    budget,
-    plain_schedule,
-)
+from pdebench_c2b.models.networks.budget import Recipe, Schedule, Steps, plain_schedule, tuned_steps
 from pdebench_c2b.models.networks.neural import Neural, has_gpu
 from pdebench_c2b.models.networks.tensors import array, seeded, tensor, weights_of, with_weights
-from pdebench_c2b.models.networks.trainer import train
-from pdebench_c2b.models.numerics.features import Features
+from pdebench_c2b.models.networks.trainer import relative_error, train
+from pdebench_c2b.models.numerics.groups import representatives
+from pdebench_c2b.models.numerics.leave_one_out import fit_ridge
 from pdebench_c2b.models.numerics.scaling import sensor_deviations, standardized_targets
 from pdebench_c2b.models.numerics.target_basis import TargetBasis
+
+_JUDGES = 256
 
 
 @dataclass(eq=False)
@@ -37,57 +32,62 @@ class ModuleModel(Neural):
     recipe: Recipe = "tuned"
     steps: Steps | None = None
 
-    batch: ClassVar[int] = BATCH
+    batch: ClassVar[int] = 256
 
     @abstractmethod
-    def _module(self) -> nn.Module:
-        """A new module, initialized from torch's generator."""
+    def _module(self, state: State) -> nn.Module:
+        """A new module, initialized from torch's generator. `state` holds what `_fit_inputs` gave."""
 
-    @property
-    def parameters(self) -> int:
+    def _parameters(self) -> int:
         weights = self._restored().parameters()
         return sum(each.numel() * (2 if each.is_complex() else 1) for each in weights if each.requires_grad)
 
-    def _schedule(self, inputs: Array, targets: Array) -> Schedule:
+    def _schedule(self, rows: Rows) -> Schedule:
         if self.recipe == "plain":
-            return replace(plain_schedule(len(inputs), self.steps), batch=self.batch)
+            return replace(plain_schedule(rows.samples, self.steps), batch=self.batch)
         # A second fit would cost too much, so the weight decay follows what cheap models cannot explain.
-        rows = slice(BATCH)
-        scores = TargetBasis.of(targets[rows], self._weights, BATCH).scores
-        by_ridge = Features.of(inputs[rows], scores, np.ones(len(scores))).error
-        unseen = fit_kernel(inputs[rows], scores, np.ones(scores.shape[1]), BATCH)[1]
-        by_kernel = float(np.linalg.norm(unseen(np.arange(len(scores))) - scores, axis=1).mean())
-        steps = self.steps or FITS_IN_A_BUDGET * budget("tuned", len(inputs), None)
+        few = rows[representatives(rows.groups)[:_JUDGES]]
+        few = replace(few, targets=TargetBasis.of(few.targets, self._weights, _JUDGES).scores)
+        by_ridge, by_kernel = (
+            float(np.linalg.norm(unseen(np.arange(len(few))) - few.targets, axis=1).mean())
+            for unseen in (
+                fit_ridge(few.inputs, few.targets, few.groups).unseen,
+                fit_kernel(few, np.ones(few.targets.shape[1]), _JUDGES)[1],
+            )
+        )
+        steps = self.steps or tuned_steps(rows.samples, is_only_fit=True)
         return Schedule(steps, self.batch, rate=1e-2, decay=min(0.7, 2 * by_ridge, 10 * by_kernel))
 
-    def _fit_inputs(self, inputs: Array, targets: Array) -> tuple[State, Array]:
+    def _fit_inputs(self, rows: Rows) -> tuple[State, Array]:
         """What `_inputs` needs, and the module's inputs for training."""
-        state = {"centre": inputs.mean(axis=0), "gains": 1 / sensor_deviations(inputs)}
-        return state, self._inputs(state, inputs)
+        state = {"centre": rows.inputs.mean(axis=0), "gains": 1 / sensor_deviations(rows.inputs)}
+        return state, self._inputs(state, rows.inputs)
 
     def _inputs(self, state: State, inputs: Array) -> Array:
         scaled = (inputs - state["centre"]) * state["gains"]
         return scaled.reshape(len(inputs), *self.layout.observation_grid.shape)
 
-    def _fit(self, inputs: Array, targets: Array, seed: int) -> State:
-        state, prepared = self._fit_inputs(inputs, targets)
-        standardized, offset, scale = standardized_targets(targets)
-        schedule = self._schedule(inputs, targets)
+    def _fit(self, rows: Rows, seed: int) -> State:
+        state, prepared = self._fit_inputs(rows)
+        standardized, offset, scale = standardized_targets(rows.targets)
+        schedule = self._schedule(rows)
         with seeded(seed):
-            module = self._module()
-            device = self._device(self._step_flops(prepared[: schedule.batch]) if has_gpu() else 0)
+            module = self._module(state)
+            device = self._device(self._step_flops(state, prepared[: schedule.batch]) if has_gpu() else 0)
             seen, wanted, weights = (tensor(each, device) for each in (prepared, standardized, self._weights))
+            error = relative_error(rows.targets, self.layout, device)
 
             def loss(batch: Tensor | slice) -> Tensor:
-                return ((self._outputs(module, seen[batch]) - wanted[batch]).square() * weights).mean()
+                misfit = self._outputs(module, seen[batch]) - wanted[batch]
+                return (misfit.square() * weights).mean() if schedule.plain else error(misfit, batch)
 
-            train(module.to(device), loss, len(inputs), schedule)
+            train(module.to(device), loss, len(rows), schedule)
         return state | prefixed("module", weights_of(module)) | {"offset": offset, "scale": np.array(scale)}
 
-    def _step_flops(self, batch: Array) -> float:
+    def _step_flops(self, state: State, batch: Array) -> float:
         """Counted on a spare module, as a convolution does far more work than its weights suggest."""
         with seeded(0), FlopCounterMode(display=False) as counter:
-            self._module()(tensor(batch))
+            self._module(state)(tensor(batch))
         return 3 * counter.get_total_flops()  # the backward pass costs twice the forward one
 
     @torch.no_grad()
@@ -98,7 +98,7 @@ class ModuleModel(Neural):
 
     def _restored(self) -> nn.Module:
         with seeded(0):
-            return with_weights(self._module(), part("module", self.state))
+            return with_weights(self._module(self.state), part("module", self.state))
 
     def _outputs(self, module: nn.Module, inputs: Tensor) -> Tensor:
         outputs, grid = module(inputs), self.layout.target_grid

@@ -66,11 +66,6 @@ class Perceptron:
         (weight, bias), *rest = self.layers
         return replace(self, layers=[(matrix @ weight, bias), *rest])
 
-    def before(self, matrix: Array, offset: Array | float = 0.0) -> Self:
-        """This network's output, times `matrix`, plus `offset`."""
-        *rest, (weight, bias) = self.layers
-        return replace(self, layers=[*rest, (weight @ matrix, bias @ matrix + offset)])
-
 
 def dense_network(widths: Sequence[int], activation: Activation, last_bias: bool = True) -> "nn.Module":
     """A freshly initialized torch network with an activation after every layer but the last."""

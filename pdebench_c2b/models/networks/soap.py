@@ -1,4 +1,4 @@
-"""SOAP (Vyas et al., arXiv:2409.11321): Adam in the eigenbasis of each weight matrix's gradient statistics."""
+"""A variant of SOAP (Vyas et al., arXiv:2409.11321): Adam in the eigenbasis of each matrix's gradient statistics."""
 
 from collections.abc import Iterable
 
@@ -12,19 +12,16 @@ _LARGEST_SIDE = 512
 
 
 class Soap:
-    """Vectors, and sides too long to decompose, keep their own basis, where this is plain Adam.
+    """Vectors, and sides too long to decompose, keep their own basis, where this is plain Adam."""
 
-    In a stack, each parameter's first axis runs over networks that share nothing.
-    """
-
-    def __init__(self, parameters: Iterable[Tensor], is_stack: bool) -> None:
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
-        sizes = [_as_matrix(parameter.detach(), is_stack).numel() for parameter in trained]
+        sizes = [_as_matrix(parameter.detach()).numel() for parameter in trained]
         # One flat buffer for each quantity, because on small networks every call costs more than its work.
-        buffers = _as_matrix(trained[0].detach(), is_stack).new_zeros(3, sum(sizes))
+        buffers = trained[0].detach().real.new_zeros(3, sum(sizes))
         self._work, self._momentum, self._variance = buffers
         shares = zip(trained, buffers.split(sizes, dim=1), strict=True)
-        self._matrices = [_Matrix(parameter, share, is_stack) for parameter, share in shares]
+        self._matrices = [_Matrix(parameter, share) for parameter, share in shares]
         self._steps = 0
 
     @torch.no_grad()
@@ -46,27 +43,25 @@ class Soap:
 class _Matrix:
     """One parameter. `work`, `momentum` and `variance` are in its rotated basis."""
 
-    def __init__(self, parameter: Tensor, buffers: Tensor, is_stack: bool) -> None:
-        self.parameter, self.is_stack = parameter, is_stack
-        self.values = _as_matrix(parameter.detach(), is_stack)
+    def __init__(self, parameter: Tensor, buffers: Tensor) -> None:
+        self.parameter = parameter
+        self.values = _as_matrix(parameter.detach())
         self.work, self.momentum, self.variance = (row.view(self.values.shape) for row in buffers)
-        self.is_weight = parameter.ndim > 1 + is_stack
+        self.is_weight = parameter.ndim > 1
         self.statistics = {
-            side: self.values.new_zeros(*self.values.shape[:-2], size, size)
-            for side, size in enumerate(self.values.shape[-2:])
+            side: self.values.new_zeros(size, size)
+            for side, size in enumerate(self.values.shape)
             if self.is_weight and 1 < size <= _LARGEST_SIDE
         }
         self.bases: dict[int, Tensor] = {}
 
     def read_gradient(self, is_refresh: bool, is_recorded: bool) -> None:
         stored, self.parameter.grad = self.parameter.grad, None
-        stored = torch.zeros_like(self.parameter) if stored is None else stored
-        gradient = _as_matrix(stored.contiguous(), self.is_stack)
+        gradient = torch.zeros_like(self.values) if stored is None else _as_matrix(stored.contiguous())
         if is_recorded:
             for side, statistic in self.statistics.items():
                 along = gradient.mT if side else gradient
-                accumulate = statistic.baddbmm_ if self.is_stack else statistic.addmm_
-                accumulate(along, along.mT, beta=0.9, alpha=0.1)
+                statistic.addmm_(along, along.mT, beta=0.9, alpha=0.1)
         if is_refresh:
             self._refresh()
         self.work.copy_(self._rotated(gradient))
@@ -79,9 +74,8 @@ class _Matrix:
     def _refresh(self) -> None:
         momentum = self._restored(self.momentum)
         for side, statistic in self.statistics.items():
-            trace = statistic.diagonal(0, -2, -1).sum(-1, dtype=torch.float64).to(statistic.dtype)
-            scaled = statistic / trace.clamp_min(1e-30)[..., None, None]
-            scaled.diagonal(0, -2, -1).add_(1e-7)
+            scaled = statistic / statistic.trace().clamp_min(1e-30)
+            scaled.diagonal().add_(1e-7)
             if (old := self.bases.get(side)) is None:
                 self.bases[side] = torch.linalg.eigh(scaled.double())[1].flip(-1).to(scaled.dtype)
                 continue
@@ -102,6 +96,6 @@ class _Matrix:
         return matrix
 
 
-def _as_matrix(tensor: Tensor, is_stack: bool) -> Tensor:
+def _as_matrix(tensor: Tensor) -> Tensor:
     real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return real.view(*(real.shape[: 1 + is_stack] or [1]), -1)
+    return real.view(*(real.shape[:1] or [1]), -1)

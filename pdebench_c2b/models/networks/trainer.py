@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.errors import BenchError
+from pdebench_c2b.grid import Array
 from pdebench_c2b.models.networks.budget import Schedule
 from pdebench_c2b.models.networks.soap import Soap
+from pdebench_c2b.models.networks.tensors import tensor
+from pdebench_c2b.models.numerics.norms import cell_weights, is_l1, norms, target_sizes
 
 Loss = Callable[[Tensor | slice], Tensor]
 """The mean loss of the training samples at the given indices."""
@@ -17,32 +21,33 @@ Loss = Callable[[Tensor | slice], Tensor]
 _WARM_UP = 0.05
 
 
-def train(network: nn.Module, loss: Loss, samples: int, schedule: Schedule) -> None:
-    """Minimize `loss` over the parameters of `network`. Batches are drawn from torch's global generator."""
+@torch.enable_grad()
+def train(network: nn.Module, loss: Loss, rows: int, schedule: Schedule) -> None:
+    """Minimize `loss` over the parameters of `network`. Batches of the `rows` come from torch's global generator."""
+    step = (_adam if schedule.plain else _soap)(list(network.parameters()), schedule)
     network.train()
-    minimize(list(network.parameters()), map(loss, batches(samples, schedule.batch)), schedule)
+    for count, batch in enumerate(itertools.islice(_batches(rows, schedule.batch), schedule.steps)):
+        value = loss(batch)
+        if count % 50 == 0 and not math.isfinite(value.item()):
+            raise BenchError("Training diverged: the loss is not finite. Lower the learning rate.")
+        value.backward()
+        step(count)
     network.eval()
 
 
-@torch.enable_grad()
-def minimize(
-    parameters: list[Tensor], losses: Iterator[Tensor], schedule: Schedule, is_stack: bool = False
-) -> None:
-    """Take one step on each loss. In a stack, each parameter's first axis runs over separate networks."""
-    step = _adam(parameters, schedule) if schedule.plain else _soap(parameters, schedule, is_stack)
-    for count, loss in enumerate(itertools.islice(losses, schedule.steps)):
-        if count % 50 == 0 and not math.isfinite(loss.item()):
-            raise BenchError("Training diverged: the loss is not finite. Lower the learning rate.")
-        loss.backward()
-        step(count)
+def relative_error(targets: Array, layout: Layout, device: str) -> Callable[[Tensor, Tensor | slice], Tensor]:
+    """The benchmark's error as a loss, up to a factor. It takes the (row, cell) misfits of a batch of `targets`."""
+    sizes, weights = target_sizes(targets, layout), tensor(cell_weights(layout), device)
+    importance = tensor(sizes.mean() / sizes, device)
+    return lambda misfit, batch: (norms(misfit, weights, is_l1(layout)) * importance[batch]).mean()
 
 
-def batches(samples: int, batch: int, generator: torch.Generator | None = None) -> Iterator[Tensor | slice]:
+def _batches(rows: int, batch: int) -> Iterator[Tensor | slice]:
     while True:
-        if samples <= batch:
+        if rows <= batch:
             yield slice(None)
         else:
-            yield from torch.randperm(samples, generator=generator).tensor_split(math.ceil(samples / batch))
+            yield from torch.randperm(rows).tensor_split(math.ceil(rows / batch))
 
 
 def _adam(parameters: list[Tensor], schedule: Schedule) -> Callable[[int], None]:
@@ -56,8 +61,8 @@ def _adam(parameters: list[Tensor], schedule: Schedule) -> Callable[[int], None]
     return step
 
 
-def _soap(parameters: list[Tensor], schedule: Schedule, is_stack: bool) -> Callable[[int], None]:
-    optimizer = Soap(parameters, is_stack)
+def _soap(parameters: list[Tensor], schedule: Schedule) -> Callable[[int], None]:
+    optimizer = Soap(parameters)
 
     def step(count: int) -> None:
         done = (count + 0.5) / schedule.steps

@@ -46,7 +46,8 @@ def fitted_trunk(
     device: str,
 ) -> Trunk:
     """A float64 trunk of `unit(points)` that matches the rows of `functions`, weighted by their `importance`."""
-    chosen = torch.randperm(grid.size)[:_FITTED_POINTS].numpy()
+    inside = np.flatnonzero(grid.weights)
+    chosen = inside[torch.randperm(len(inside))[:_FITTED_POINTS].numpy()]
     points, values, weights = grid.points[chosen], functions.T[chosen], np.ones(len(chosen))
     if grid.size <= 2 * _FEATURES and not grid.scattered:
         # On a coarse mesh the trunk could fit every point and swing wildly between them.

@@ -10,10 +10,10 @@ _MOST_CHANNELS = 8
 
 
 def aligned_axes(layout: Layout) -> list[int]:
-    """For each axis of the target, the observation's axis along it; empty unless every one has its own."""
+    """For each of the target's axes in space, the observation's axis along it; empty unless every one has its own."""
     sensors = layout.observation_grid
     found = []
-    for axis in layout.target_grid.axes:
+    for axis in layout.target_grid.quantity(0)[0].axes:
         if (name := SENSOR_PREFIX + axis.name) not in sensors.names:
             return []
         found.append(sensors.names.index(name))

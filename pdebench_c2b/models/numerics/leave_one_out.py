@@ -1,7 +1,7 @@
-"""Ridge regression with its penalty chosen by leave-one-out, in closed form.
+"""Ridge regression with its penalty chosen by leaving out one sample at a time, in closed form.
 
-A ridge fit is linear in the targets, Ŷ = HY, so leaving sample i out changes its residual to
-(Y − HY)ᵢ / (1 − Hᵢᵢ). One decomposition gives H for every penalty.
+A ridge fit is linear in the targets, Ŷ = HY, so leaving out the rows B of a sample's group changes their
+residuals to (I − H_BB)⁻¹ (Y − HY)_B. One decomposition gives H for every penalty.
 """
 
 import functools
@@ -11,14 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, thin_svd
+from pdebench_c2b.models.numerics.groups import by_size, spread_groups
+from pdebench_c2b.models.numerics.linalg import blocks, thin_svd
 
 _LARGEST_SVD = 2**31
 _SCORED_ROWS = 2048
 _SCORED_COLUMNS = 64
 
 Unseen = Callable[[Array], Array]
-"""The prediction for each of the given training rows, by the fit that leaves that row out."""
+"""For training rows that make up whole groups, the prediction of each by the fit that leaves its group out."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class RidgeFit:
 class Smoother:
     """The residual maps I − H = P + U diag(λ / (squares + λ)) Uᵀ, where P projects on what no fit reaches.
 
-    `basis` holds rows of the orthonormal U and `targets` the same rows, centred if there is an intercept.
-    `mean_leverage` is 1/n with an intercept and 0 without. `projected` is UᵀY, needed if rows are missing.
+    `basis` holds rows of the orthonormal U, `targets` the same rows, centred, and `groups` their groups.
+    `count` is the number of all rows. `projected` is UᵀY, needed if some are missing.
     """
 
     def __init__(
@@ -43,22 +44,35 @@ class Smoother:
         basis: Array,
         squares: Array,
         targets: Array,
-        mean_leverage: float,
+        groups: Array,
+        count: int,
         projected: Array | None = None,
     ) -> None:
-        self.basis, self.squares, self._leverages = basis, squares, basis**2
+        self.squares = squares
         self.projected = basis.T @ targets if projected is None else projected
-        unreached = 1 - mean_leverage - self._leverages.sum(axis=1)
-        # Where P vanishes, its rounding error would swamp the terms of a small penalty.
-        self._unreached = np.where(unreached > 1e-10, unreached, 0)
-        self._remainder = (targets - basis @ self.projected) * (self._unreached > 0)[:, None]
+        remainder = targets - basis @ self.projected
+        self._shape, self._stacks = targets.shape, []
+        for rows in by_size(groups):
+            own = basis[rows]
+            # Where P vanishes, its rounding error would swamp the terms of a small penalty. Along the
+            # eigenvectors of a group's block of P, those zeros can be made exact.
+            unreached, turn = np.linalg.eigh(np.eye(rows.shape[1]) - 1 / count - own @ own.mT)
+            unreached[unreached < 1e-10] = 0
+            left_over = turn.mT @ remainder[rows] * (unreached > 0)[..., None]
+            self._stacks.append((rows, turn, turn.mT @ own, unreached, left_over))
 
     def residuals(self, penalty: float) -> Array:
-        """Each target less its prediction from the other samples."""
+        """Each target less its prediction from the other groups."""
         shrinkage = penalty / (self.squares + penalty)
-        residuals = self.basis @ (shrinkage[:, None] * self.projected)
-        residuals += self._remainder
-        residuals /= np.maximum(self._unreached + self._leverages @ shrinkage, 1e-300)[:, None]
+        residuals = np.empty(self._shape)
+        for rows, turn, basis, unreached, left_over in self._stacks:
+            shrunk = basis * shrinkage
+            fitted = left_over + np.tensordot(shrunk, self.projected, 1)
+            block = shrunk @ basis.mT + (unreached[..., None] + 1e-300) * np.eye(rows.shape[1])
+            # Solving one equation at a time through LAPACK would take most of a kernel's search.
+            residuals[rows] = (
+                turn * fitted / block if rows.shape[1] == 1 else turn @ np.linalg.solve(block, fitted)
+            )
         return residuals
 
     def best_penalty(self, sizes: Array, decades: int) -> tuple[float, float]:
@@ -68,7 +82,8 @@ class Smoother:
         @functools.cache
         def error(exponent: float) -> float:
             residuals = self.residuals(largest * 10**exponent)
-            return float(np.mean(np.sqrt(np.einsum("ij,ij->i", residuals, residuals)) / sizes))
+            mean = np.mean(np.sqrt(np.einsum("ij,ij->i", residuals, residuals)) / sizes)
+            return float(f"{mean:.9g}")  # so that rounding error breaks no tie
 
         # Strongest first, so that a tie takes the safer penalty.
         best: float = min(range(2, -decades - 1, -2), key=error)
@@ -83,11 +98,11 @@ def leave_out(
     projected: Array,
     penalty: float,
     targets: Array,
-    intercept: bool,
+    groups: Array,
 ) -> Unseen:
     def unseen(rows: Array) -> Array:
-        centred = targets[rows] - targets.mean(axis=0) * intercept
-        smoother = Smoother(basis(rows), squares, centred, intercept / len(targets), projected)
+        centred = targets[rows] - targets.mean(axis=0)
+        smoother = Smoother(basis(rows), squares, centred, groups[rows], len(targets), projected)
         return targets[rows] - smoother.residuals(penalty)
 
     return unseen
@@ -114,40 +129,38 @@ def _random_signs(rows: int) -> Array:
     return np.random.default_rng(0).choice([-1.0, 1.0], (rows, _SCORED_COLUMNS)) / np.sqrt(_SCORED_COLUMNS)
 
 
-def fit_ridge(
-    features: Array, targets: Array, weights: Array | None = None, intercept: bool = True
-) -> RidgeFit:
+def fit_ridge(features: Array, targets: Array, groups: Array, weights: Array | None = None) -> RidgeFit:
     """The map `features @ coefficients + intercept`. `weights` are the quadrature weights of a target."""
     count, columns = features.shape
     if count > columns and count * columns**2 > _LARGEST_SVD:
-        return fit_ridge_in_blocks(features.__getitem__, targets, weights, intercept)
-    centre = features.mean(axis=0) * intercept
+        return fit_ridge_in_blocks(features.__getitem__, targets, groups, weights)
+    centre = features.mean(axis=0)
     centred = features - centre
     # A second pass removes the rounding error of the first, which would pass for a feature.
-    basis, values, modes = thin_svd(centred - centred.mean(axis=0) if intercept else centred)
-    mean, scored = targets.mean(axis=0) * intercept, sketch(targets, weights)
-    smoother = Smoother(basis, values**2, scored - scored.mean(axis=0) * intercept, intercept / count)
+    basis, values, modes = thin_svd(centred - centred.mean(axis=0))
+    mean, scored = targets.mean(axis=0), sketch(targets, weights)
+    smoother = Smoother(basis, values**2, scored - scored.mean(axis=0), groups, count)
     penalty, error = smoother.best_penalty(sample_sizes(targets, weights), decades=26)
     projected = basis.T @ targets - np.outer(basis.sum(axis=0), mean)
     coefficients = (modes.T * (values / (values**2 + penalty))) @ projected
-    unseen = leave_out(basis.__getitem__, values**2, projected, penalty, targets, intercept)
+    unseen = leave_out(basis.__getitem__, values**2, projected, penalty, targets, groups)
     return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error, unseen)
 
 
 def fit_ridge_in_blocks(
-    features: Callable[[Array | slice], Array], targets: Array, weights: Array | None, intercept: bool = True
+    features: Callable[[Array | slice], Array], targets: Array, groups: Array, weights: Array | None
 ) -> RidgeFit:
     """As `fit_ridge`, from the Gram matrix of features that are made a block of rows at a time."""
-    count, rows = len(targets), spread_rows(len(targets), _SCORED_ROWS)
-    scored, mean = features(rows), targets.mean(axis=0) * intercept
-    shift = scored.mean(axis=0) * intercept  # near the mean, so that centring cancels few digits
+    count, rows = len(targets), spread_groups(groups, _SCORED_ROWS)
+    scored, mean = features(rows), targets.mean(axis=0)
+    shift = scored.mean(axis=0)  # near the mean, so that centring cancels few digits
     gram, moments = np.zeros((len(shift), len(shift))), np.zeros((len(shift), len(mean)))
     drift = np.zeros(len(shift))
     for block in blocks(count):
         shifted = features(block) - shift
         gram += shifted.T @ shifted
         moments += shifted.T @ (targets[block] - mean)
-        drift += shifted.sum(axis=0) * (intercept / count)
+        drift += shifted.sum(axis=0) / count
     squares, vectors = np.linalg.eigh(gram - count * np.outer(drift, drift))
     kept = squares > max(squares[-1], 0) * 1e-14
     squares, whitening = squares[kept], vectors[:, kept] / np.sqrt(squares[kept])
@@ -156,12 +169,13 @@ def fit_ridge_in_blocks(
         (scored - centre) @ whitening,
         squares,
         sketch(targets[rows] - mean, weights),
-        intercept / count,
+        groups[rows],
+        count,
         sketch(projected, weights),
     )
     penalty, error = smoother.best_penalty(sample_sizes(targets[rows], weights), decades=20)
     coefficients = (whitening * (squares / (squares + penalty))) @ projected
     unseen = leave_out(
-        lambda rows: (features(rows) - centre) @ whitening, squares, projected, penalty, targets, intercept
+        lambda rows: (features(rows) - centre) @ whitening, squares, projected, penalty, targets, groups
     )
     return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error, unseen)

@@ -25,7 +25,10 @@ def principal_components(centred: Array, most: int | None = None) -> tuple[Array
         kept = np.flatnonzero(squares > squares[-1] * 1e-14)[::-1][:most]
         values = np.sqrt(squares[kept])
         modes = vectors[:, kept].T if rows >= columns else (vectors[:, kept] / values).T @ centred
-    return values[:most] / np.sqrt(rows), modes[:most]
+    modes = modes[:most]
+    # LAPACK's signs differ between machines, and a network would start elsewhere with them.
+    signs = np.copysign(1, modes @ np.random.default_rng(0).standard_normal(columns))
+    return values[:most] / np.sqrt(rows), modes * signs[:, None]
 
 
 def squared_distances(ours: Array, theirs: Array) -> Array:

@@ -63,5 +63,5 @@ def scaled(scaling: State, inputs: Array) -> Array:
 def standardized_targets(targets: Array) -> tuple[Array, Array, float]:
     """Targets less their mean field, over one deviation for all points, which keeps the loss as it is."""
     mean = targets.mean(axis=0)
-    scale = float((targets - mean).std()) or 1.0
-    return (targets - mean) / scale, mean, scale
+    scale = float((targets - mean).std())
+    return (targets - mean) / (scale or 1), mean, scale

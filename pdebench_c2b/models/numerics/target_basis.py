@@ -27,4 +27,4 @@ class TargetBasis:
         if not len(modes):  # constant targets
             return cls(mean, np.zeros((1, len(mean))), np.zeros((len(targets), 1)))
         scale = np.linalg.norm(deviations)
-        return cls(mean, scale * modes / roots, weighted @ modes.T / scale)
+        return cls(mean, scale * modes / np.where(roots > 0, roots, np.inf), weighted @ modes.T / scale)

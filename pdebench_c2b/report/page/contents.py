@@ -145,5 +145,6 @@ def _name(table: Table) -> str:
     parts = [_data_name(table)]
     parts += [slug(f"noise{100 * trial.noise:g}pct")] if trial.noise else []
     parts += [slug(f"labelnoise{100 * trial.label_noise:g}pct")] if trial.label_noise else []
+    parts += ["augmented"] if trial.is_augmented else []
     parts += [slug(f"on-{PurePath(trial.test_data.file).stem}")[:24]] if trial.test_data else []
     return "-".join(parts)

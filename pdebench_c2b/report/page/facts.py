@@ -84,6 +84,7 @@ def trial_records(table: Table) -> list[dict[str, Any]]:
             "seed": trial.seed,
             "noise": trial.noise,
             "label_noise": trial.label_noise,
+            "augment": trial.is_augmented,
             "metric": table.metric,
             "error": result.errors.get(table.metric),
             "failure": result.failure,

@@ -9,7 +9,7 @@ from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet
 
 NOTE = (
-    "The models that rank first at each n, by paired t-tests across seeds, and any with too few seeds for a rank. "
+    "The model with the lowest error at each n, and those that cannot be told from it. "
     "References and failed models take no part."
 )
 
@@ -28,8 +28,9 @@ class Standing:
     def at(cls, table: Table, n: int) -> "Standing":
         scored = [line for line in table.lines if line.competes_at(n) and line.cells[n].by_seed]
         scored.sort(key=lambda line: line.cells[n].error or 0)
-        first = min((rank for line in scored if (rank := line.cells[n].rank)), default=None)
-        leaders = [line for line in scored if line.cells[n].rank in (first, None)]
+        leaders = [
+            line for line in scored if (cell := line.cells[n]).rank == 1 or cell.tied or cell.too_few_seeds
+        ]
         return cls(n, leaders, len(scored))
 
     @property
@@ -38,7 +39,7 @@ class Standing:
             return "only model" if self.rivals else "no result"
         if len(self.leaders) == 1:
             return f"best of {self.rivals}"
-        return "too few seeds" if any(line.cells[self.n].rank is None for line in self.leaders) else "tie"
+        return "too few seeds" if any(line.cells[self.n].too_few_seeds for line in self.leaders) else "tie"
 
 
 def standings(table: Table) -> list[Standing]:

@@ -1,12 +1,15 @@
 """A map of samples to samples: the unknown is mirrored, turned or shifted, and the observation follows."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from pdebench_c2b.grid import Array
-from pdebench_c2b.models.base import State
+from pdebench_c2b.models.base import Rows, State
+
+_MOST_VIEWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +34,21 @@ class Symmetry:
         return targets.take(np.argsort(self.cells), axis=1)
 
 
-def with_images(
-    symmetries: list[Symmetry], inputs: Array, targets: Array, copies: int
-) -> tuple[Array, Array]:
-    """Each sample followed by `copies` − 1 of its images, picked at random."""
-    others = np.tile(np.arange(1, len(symmetries)), (len(inputs), 1))
+def with_images(symmetries: list[Symmetry], rows: Rows, copies: int) -> Rows:
+    """Each row followed by `copies` − 1 of its images, picked at random and put in its group."""
+    others = np.tile(np.arange(1, len(symmetries)), (len(rows), 1))
     picks = np.random.default_rng(0).permuted(others, axis=1)[:, : copies - 1]
-    more_inputs, more_targets = np.repeat(inputs, copies, axis=0), np.repeat(targets, copies, axis=0)
+    more = rows[np.repeat(np.arange(len(rows)), copies)]
     for number, symmetry in enumerate(symmetries):
         samples, columns = np.nonzero(picks == number)
-        more_inputs[samples * copies + columns + 1] = symmetry.observations(inputs[samples])
-        more_targets[samples * copies + columns + 1] = symmetry.targets(targets[samples])
-    return more_inputs, more_targets
+        more.inputs[samples * copies + columns + 1] = symmetry.observations(rows.inputs[samples])
+        more.targets[samples * copies + columns + 1] = symmetry.targets(rows.targets[samples])
+    return more
+
+
+def views(symmetries: list[Symmetry]) -> list[Symmetry]:
+    """Those that a prediction is averaged over, which is an ensemble that costs no training."""
+    return symmetries[:: math.ceil(len(symmetries) / _MOST_VIEWS)]
 
 
 def pack(symmetries: list[Symmetry]) -> State:

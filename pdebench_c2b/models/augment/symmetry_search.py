@@ -9,15 +9,18 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pdebench_c2b.data.dataset import Layout
 from pdebench_c2b.grid import Array, Axis
-from pdebench_c2b.models.blending.sensor_matching import match_sensors
-from pdebench_c2b.models.blending.symmetry import Symmetry
+from pdebench_c2b.models.augment.sensor_matching import match_sensors
+from pdebench_c2b.models.augment.symmetry import Symmetry
+from pdebench_c2b.models.base import Rows, units_of
 from pdebench_c2b.models.kernel import fit_kernel, predict_kernel
 from pdebench_c2b.models.numerics.alignment import aligned_axes
+from pdebench_c2b.models.numerics.groups import representatives
 from pdebench_c2b.models.numerics.leave_one_out import RidgeFit, fit_ridge
 from pdebench_c2b.models.numerics.linalg import principal_components, spread_rows
 
@@ -27,31 +30,36 @@ _FORWARD_MODES = 128
 _STANDARD_ERRORS = 3
 
 
-def find_symmetries(inputs: Array, targets: Array, layout: Layout) -> list[Symmetry]:
+def find_symmetries(rows: Rows, layout: Layout) -> list[Symmetry]:
     """The identity, and then the symmetries that the samples support."""
-    found = []
-    if len(inputs) >= _FEWEST_SAMPLES and not layout.target_grid.scattered:
-        rows = spread_rows(len(inputs), _MOST_SAMPLES)
-        samples, aligned = _Samples(inputs[rows], targets[rows]), aligned_axes(layout)
+    found, distinct = [], representatives(rows.groups)
+    if len(distinct) >= _FEWEST_SAMPLES and not layout.target_grid.scattered:
+        rows = rows[distinct[spread_rows(len(distinct), _MOST_SAMPLES)]]
+        units = units_of(rows.inputs, layout.observation_grid)
+        targets = rows.targets / units_of(rows.targets, layout.target_grid)
+        samples = _Samples(Rows(rows.inputs / units, targets, rows.groups))
+        aligned = aligned_axes(layout)
         found = _Search(samples, layout, aligned).run()
         if aligned and not found:  # imported axes are named as if aligned, even sources and detectors
             found = _Search(samples, layout, []).run()
+        found = [replace(each, factors=each.factors * (units / units[each.sensors])) for each in found]
     terms = max((len(each.factors) for each in found), default=1)
-    return [_padded(each, terms) for each in [Symmetry.identity(inputs.shape[1], targets.shape[1]), *found]]
+    identity = Symmetry.identity(layout.observation_grid.size, layout.target_grid.size)
+    return [_padded(each, terms) for each in [identity, *found]]
 
 
 class _Samples:
     """The samples, with the models that suggest and judge symmetries."""
 
-    def __init__(self, inputs: Array, targets: Array) -> None:
-        self.inputs, self.targets = inputs, targets
-        self.kernel, unseen = fit_kernel(inputs, targets, np.ones(targets.shape[1]), len(inputs))
-        self.unseen_errors = np.linalg.norm(unseen(np.arange(len(inputs))) - targets, axis=1)
+    def __init__(self, rows: Rows) -> None:
+        self.inputs, self.targets, self.groups = rows.inputs, rows.targets, rows.groups
+        self.kernel, unseen = fit_kernel(rows, np.ones(rows.targets.shape[1]), len(rows))
+        self.unseen_errors = np.linalg.norm(unseen(np.arange(len(rows))) - rows.targets, axis=1)
 
     @functools.cached_property
     def _forward(self) -> tuple[Array, RidgeFit]:
         modes = principal_components(self.targets - self.targets.mean(axis=0), _FORWARD_MODES)[1]
-        return modes, fit_ridge(self.targets @ modes.T, self.inputs)
+        return modes, fit_ridge(self.targets @ modes.T, self.inputs, self.groups)
 
     def expected(self, cells: Array) -> Array:
         """Roughly the observations of the targets' images."""
@@ -77,16 +85,20 @@ class _Samples:
 
 class _Search:
     def __init__(self, samples: _Samples, layout: Layout, aligned: list[int]) -> None:
-        self.samples, self.axes, self.aligned = samples, layout.target_grid.axes, aligned
+        mesh = layout.target_grid.quantity(0)[0]
+        self.samples, self.axes, self.aligned = samples, mesh.axes, aligned
+        self.inside = layout.target_grid.weights.ravel() > 0
         self.sensor_axes = [layout.observation_grid.axes[axis] for axis in aligned]
-        self.cells = np.arange(layout.target_grid.size).reshape(layout.target_grid.shape)
+        self.cells = np.arange(layout.target_grid.size).reshape(
+            *mesh.shape, -1
+        )  # fields stay last and in place
         self.sensors = np.arange(layout.observation_grid.size).reshape(layout.observation_grid.shape)
         self.identity = Symmetry.identity(self.sensors.size, self.cells.size)
 
     def run(self) -> list[Symmetry]:
         turns = [self.identity]
         for turn in self._turns():
-            if all(self.samples.differ(turn, other) for other in turns) and self.samples.support(turn):
+            if all(self.samples.differ(turn, other) for other in turns) and self._holds(turn):
                 turns.append(turn)
         steps = [self._shift_steps(axis) for axis in range(len(self.aligned))]
         choices = np.array([len(turns), *steps])
@@ -99,6 +111,9 @@ class _Search:
             found.append(symmetry)
         return found
 
+    def _holds(self, symmetry: Symmetry) -> bool:
+        return np.array_equal(self.inside[symmetry.cells], self.inside) and self.samples.support(symmetry)
+
     def _turns(self) -> Iterator[Symmetry]:
         """Every way but the identity to mirror and exchange axes that maps the grids onto themselves."""
         dimensions = len(self.axes)
@@ -110,7 +125,7 @@ class _Search:
         for order, flips in itertools.islice(moves, 1, None):
             if not all(self._maps_onto(order[axis], axis, flips[axis]) for axis in range(dimensions)):
                 continue
-            cells = np.flip(self.cells.transpose(order), tuple(np.flatnonzero(flips))).ravel()
+            cells = np.flip(self.cells.transpose(*order, dimensions), tuple(np.flatnonzero(flips))).ravel()
             sensors = self.sensors
             if self.aligned:
                 sensors = np.moveaxis(sensors, [self.aligned[axis] for axis in order], self.aligned)
@@ -135,11 +150,7 @@ class _Search:
         trials = [
             self._shifted(self.identity, axis, shift, steps) for shift in (1, steps // 3 + 1, steps // 2)
         ]
-        return (
-            steps
-            if self.samples.differ(trials[0], self.identity) and all(map(self.samples.support, trials))
-            else 1
-        )
+        return steps if self.samples.differ(trials[0], self.identity) and all(map(self._holds, trials)) else 1
 
     def _shifted(self, symmetry: Symmetry, axis: int, shift: int, steps: int) -> Symmetry:
         cells = np.roll(self.cells, shift * len(self.axes[axis]) // steps, axis).ravel()
