@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from measuring import show
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench.statistics import theory_slope
+from pdebench_c2b.results.statistics import theory_slope
 
 MODES, SENSORS, SIZES = (2, 4, 8, 16, 32, 64), (8, 16, 32), (64, 128, 256, 512)
 STYLES = {"c2bnet": {"color": "#D55E00", "marker": "o"}, "kernel": {"color": "#CC79A7", "marker": "D"}}

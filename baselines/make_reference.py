@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
-from pdebench_c2b.bench import reference
-from pdebench_c2b.bench.stored import stored_tables
+from pdebench_c2b.api import workplace
+from pdebench_c2b.bench.run import run_studies
 from pdebench_c2b.bench.study import read_studies
-from pdebench_c2b.bench.sweep import sweep
 from pdebench_c2b.report.curves import plot_leaderboard
 from pdebench_c2b.report.tables import formatted
-from pdebench_c2b.report.workflows import workplace
+from pdebench_c2b.results import reference
+from pdebench_c2b.results.selection import stored_tables
 
 HERE = Path(__file__).parent
 HEADLINE_MODELS = "auto", "fno", "c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean"
@@ -17,7 +17,7 @@ HEADLINE_MODELS = "auto", "fno", "c2bnet", "pcanet", "deeponet", "kernel", "ridg
 
 def main(folder: Path) -> None:
     place = workplace(folder / "datasets", folder / "results")
-    results = sweep(read_studies(HERE / "reference.toml", {}), place)
+    results = run_studies(read_studies(HERE / "reference.toml", {}), place)
     Path(reference.__file__).with_name(reference.FILE_NAME).write_bytes(
         reference.packed(results, place.store)
     )

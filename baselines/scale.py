@@ -16,10 +16,10 @@ from measuring import show, timed
 from msgspec.structs import replace
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.limits import readable_bytes
-from pdebench_c2b.pool import Pool
+from pdebench_c2b.core.limits import readable_bytes
 from pdebench_c2b.report.text import percent, seconds
+from pdebench_c2b.results.store import Store
+from pdebench_c2b.runtime.pool import Pool
 
 
 def command(line: str) -> tuple[float, int]:

@@ -16,12 +16,12 @@ from measuring import show, timed
 import pdebench_c2b as c2b
 from pdebench_c2b.bench.metrics import relative_errors
 from pdebench_c2b.bench.protocol import training_set
-from pdebench_c2b.grid import Array
-from pdebench_c2b.models.c2bnet import C2BNet
-from pdebench_c2b.models.deeponet import DeepONet
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.models.neural.c2bnet import C2BNet
+from pdebench_c2b.models.neural.deeponet import DeepONet
 from pdebench_c2b.models.numerics.scaling import sensor_deviations
 from pdebench_c2b.report.text import percent, seconds
-from pdebench_c2b.threads import one_thread
+from pdebench_c2b.runtime.pool import one_thread
 
 os.environ["DDE_BACKEND"] = "pytorch"
 import deepxde as dde

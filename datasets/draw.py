@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pdebench_c2b import generate, load
 from pdebench_c2b.problems import PROBLEMS
-from pdebench_c2b.report.samples import samples_figure
+from pdebench_c2b.report.fields import samples_figure
 
 PICTURES = Path(__file__).parent / "pictures"
 SAMPLES = 3  # the first of a small training set are the first of the standard one

@@ -1,28 +1,61 @@
-"""Studies from Python. Each function does what the command of its name does, and returns a DataFrame."""
+"""Where a study meets its report.
 
+`run`, `transfer`, `reproduce` and `leaderboard` do what the commands of those names do, and return a DataFrame.
+The command line calls the `…_outcome` functions beneath them, and prints their tables.
+"""
+
+import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-import pandas
+from pdebench_c2b.bench.model_spec import ModelLike
+from pdebench_c2b.bench.plan import Workplace
+from pdebench_c2b.bench.run import run_studies
+from pdebench_c2b.bench.study import OneOrMore, Study, read_studies
+from pdebench_c2b.bench.transfer import Move, run_transfer
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.settings import choice
+from pdebench_c2b.data.layout import Metric
+from pdebench_c2b.data.simulation import ProblemLike
+from pdebench_c2b.models.neural.base import Device, Recipe
+from pdebench_c2b.paper.claims import run_experiments
+from pdebench_c2b.paper.figures import draw_paper_figures
+from pdebench_c2b.paper.table import claims_sheet
+from pdebench_c2b.report.curves import plot_leaderboard
+from pdebench_c2b.report.sheets import Sheet, as_markdown
+from pdebench_c2b.report.tables import formatted, records
+from pdebench_c2b.results.leaderboard import Table, edited_models, tabulate
+from pdebench_c2b.results.records import Result
+from pdebench_c2b.results.selection import stored_tables
+from pdebench_c2b.results.store import Store
+from pdebench_c2b.runtime.console import notify
+from pdebench_c2b.runtime.files import PathLike, as_path, replacing
+from pdebench_c2b.runtime.pool import Pool
 
-from pdebench_c2b.bench.leaderboard import Table
-from pdebench_c2b.bench.spec import Device, ModelLike, TrainingRecipe
-from pdebench_c2b.bench.stored import stored_tables
-from pdebench_c2b.bench.study import OneOrMore
-from pdebench_c2b.data.dataset import Metric
-from pdebench_c2b.data.recipe import ProblemLike
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.files import PathLike
-from pdebench_c2b.report import workflows
-from pdebench_c2b.report.tables import records
+if TYPE_CHECKING:
+    import pandas
 
 
 class TrialsFailedError(BenchError):
     """Some trials failed. The others are stored, and `leaderboard` holds them all."""
 
-    def __init__(self, message: str, leaderboard: pandas.DataFrame) -> None:
+    def __init__(self, message: str, leaderboard: "pandas.DataFrame") -> None:
         super().__init__(message)
         self.leaderboard = leaderboard
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tables: Sequence[Table]
+    """Every stored result that is comparable with the study's."""
+    failed: int
+    """Of the study's own trials."""
+
+    @property
+    def failure(self) -> str:
+        return f"{self.failed} trials failed, for the reasons shown above; the rest are stored. Run again to retry."
 
 
 class WorkOptions(TypedDict, total=False):
@@ -38,7 +71,7 @@ class StudyOptions(WorkOptions, total=False):
     seeds: int
     noise: OneOrMore[float]
     label_noise: float
-    recipe: TrainingRecipe
+    recipe: Recipe
     augment: bool
     settings: Mapping[str, Any]
     data_seed: int
@@ -55,10 +88,10 @@ def run(
     test_dataset: PathLike | None = None,
     config: PathLike | None = None,
     **options: Unpack[StudyOptions],
-) -> pandas.DataFrame:
+) -> "pandas.DataFrame":
     """Run the trials that are not yet stored, and return the leaderboard of the data that they used."""
     given = _given(models=models, problems=problems, datasets=datasets, mesh=mesh, test_dataset=test_dataset)
-    return _checked(workflows.run_study(config, **given, **options))
+    return _checked(study_outcome(config, **given, **options))
 
 
 def transfer(
@@ -72,21 +105,21 @@ def transfer(
     region: Iterable[tuple[float, float]] | None = None,
     pretrain: int | None = None,
     **options: Unpack[StudyOptions],
-) -> pandas.DataFrame:
+) -> "pandas.DataFrame":
     """Compare fine-tuning, retraining and interpolation on another mesh."""
     ends = _given(from_mesh=from_mesh, to_mesh=to_mesh, from_dataset=from_dataset, to_dataset=to_dataset)
     given = _given(problems=problem, models=models, region=region, pretrain=pretrain)
-    return _checked(workflows.run_transfer(**ends, **given, **options))
+    return _checked(transfer_outcome(**ends, **given, **options))
 
 
 def reproduce(
     quick: bool = False, *, seeds: int | None = None, data_seed: int = 0, **options: Unpack[WorkOptions]
-) -> pandas.DataFrame:
+) -> "pandas.DataFrame":
     """Run the paper's experiments, save its figures, and return the table of its claims as text."""
-    claims, outcome = workflows.run_reproduction(quick, seeds, data_seed, **options)
+    claims, outcome = reproduction_outcome(quick, seeds, data_seed, **options)
     _checked(outcome)
     rows = [[f"{entry.text} {entry.detail}".strip() for entry in row] for row in claims.entries()]
-    return pandas.DataFrame(rows, columns=claims.header)
+    return _frame([dict(zip(claims.header, row, strict=True)) for row in rows])
 
 
 def leaderboard(
@@ -96,24 +129,87 @@ def leaderboard(
     models: OneOrMore[str] = None,
     metric: Metric | None = None,
     reference: bool = False,
-) -> pandas.DataFrame:
+) -> "pandas.DataFrame":
     """One row for each dataset, noise level, model and n. Errors are fractions. `reference` adds our own results."""
-    return _frame(stored_tables(results_dir, problems, models, metric, reference))
+    return _frame(records(stored_tables(results_dir, problems, models, metric, reference)))
+
+
+def workplace(
+    data_dir: PathLike = "datasets",
+    results_dir: PathLike = "results",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: Device = "auto",
+) -> Workplace:
+    store = Store(as_path(results_dir))
+    return Workplace(as_path(data_dir), store, Pool(workers, scheduler), choice("device", device, Device))
+
+
+def study_outcome(config: PathLike | None = None, **options: Any) -> Outcome:
+    """Options that are given override those in the study file `config`."""
+    described = _taken(options, Study)
+    place = _remaining_workplace(options)
+    studies = [Study(**described)] if config is None else read_studies(config, described)
+    return _outcome(run_studies(studies, place), place.store, "leaderboard.png")
+
+
+def transfer_outcome(**options: Any) -> Outcome:
+    study, move = Study(**_taken(options, Study)), Move(**_taken(options, Move))
+    place = _remaining_workplace(options)
+    return _outcome(run_transfer(study, move, place), place.store, "transfer.png")
+
+
+def reproduction_outcome(
+    quick: bool = False, seeds: int | None = None, data_seed: int = 0, **options: Any
+) -> tuple[Sheet, Outcome]:
+    place = _remaining_workplace(options)
+    run = run_experiments(place, quick, seeds, data_seed)
+    folder, claims = place.store.folder / ("reproduce-quick" if quick else "reproduce"), claims_sheet(run)
+    draw_paper_figures(run, folder)
+    with replacing(folder / "claims.md") as temporary:
+        temporary.write_text(as_markdown(claims) + "\n" + formatted(run.tables, "markdown"), encoding="utf-8")
+    notify(f"Saved the figures and tables in {folder}")
+    failed = sum(cell.failed for table in run.tables for line in table.lines for cell in line.cells.values())
+    return claims, Outcome(run.tables, failed)
 
 
 def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _frame(tables: Sequence[Table]) -> pandas.DataFrame:
-    rows = [
-        {key: float("nan") if value is None else value for key, value in row.items()}
-        for row in records(tables)
-    ]
-    return pandas.DataFrame(rows)
+def _frame(rows: Sequence[Mapping[str, Any]]) -> "pandas.DataFrame":
+    import pandas  # only here, as the command line does without it
+
+    return pandas.DataFrame(
+        [{key: math.nan if value is None else value for key, value in row.items()} for row in rows]
+    )
 
 
-def _checked(outcome: workflows.Outcome) -> pandas.DataFrame:
+def _checked(outcome: Outcome) -> "pandas.DataFrame":
     if outcome.failed:
-        raise TrialsFailedError(outcome.failure, _frame(outcome.tables))
-    return _frame(outcome.tables)
+        raise TrialsFailedError(outcome.failure, _frame(records(outcome.tables)))
+    return _frame(records(outcome.tables))
+
+
+def _taken(options: dict[str, Any], kind: type) -> dict[str, Any]:
+    return {each.name: options.pop(each.name) for each in dataclasses.fields(kind) if each.name in options}
+
+
+def _remaining_workplace(options: dict[str, Any]) -> Workplace:
+    if unknown := options.keys() - workplace.__annotations__.keys():
+        raise BenchError(f"There is no option {min(unknown)!r}; see the API's documentation for the options.")
+    return workplace(**options)
+
+
+def _outcome(results: Sequence[Result], store: Store, plot_name: str) -> Outcome:
+    touched, stored = {result.trial.table_key for result in results}, store.results()
+    edited = edited_models(stored)
+    tables = tabulate(
+        (each for each in stored if each.trial.table_key in touched), store.diagnostics, edited=edited
+    )
+    for model, version in sorted({(each.trial.model, each.trial.version) for each in results}):
+        if model in edited:
+            notify(f"The present code of {model} is {model}@{version}")
+    plot_leaderboard(tables, store.folder / plot_name)
+    notify(f"Saved {store.folder / plot_name}")
+    return Outcome(tables, sum(result.failure is not None for result in results))

@@ -7,7 +7,7 @@ from scipy.fft import irfft, rfft
 from scipy.linalg import circulant
 from study import Peer, convergence, distances, latents, race, run, wide
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.burgers import Burgers
 from pdebench_c2b.solvers.burgers import solve_burgers
 

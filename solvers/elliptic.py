@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from skfem.helpers import dot, grad
 from study import TOLERANCE, Peer, convergence, distances, figure, one_by_one, race, run, seconds, table, wide
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.darcy import Darcy
 from pdebench_c2b.problems.elliptic import Elliptic
 from pdebench_c2b.solvers.elliptic import solve_elliptic

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dpttrf, dpttrs
 from study import Peer, convergence, race, run, wide
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.heat import LENGTH, Heat
 from pdebench_c2b.solvers.heat import GAMMA, solve_heat
 from pdebench_c2b.solvers.sampling import combine, lagrange

@@ -7,10 +7,10 @@ from matrices import symmetric_lu
 from scipy import sparse
 from study import Peer, convergence, one_by_one, race, run, wide
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.scattering import Scattering
-from pdebench_c2b.solvers.fronts import OFFSETS
 from pdebench_c2b.solvers.helmholtz import empty_stencil, padding, solve_helmholtz
+from pdebench_c2b.solvers.kernels.dissection import OFFSETS
 from pdebench_c2b.solvers.sampling import lagrange_2d
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from matrices import DIRECT, five_points
 from study import Peer, convergence, one_by_one, race, run, wide
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.eit import Eit
 from pdebench_c2b.solvers.impedance import solve_impedance
 

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.linalg import solveh_banded
 from scipy.sparse.linalg import splu
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 
 Diagonals = tuple[Array, Array, Array]
 

@@ -14,9 +14,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import pdebench_c2b
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.settings import changed_settings
 from pdebench_c2b.problems import Problem
-from pdebench_c2b.settings import changed_settings
 
 clock = time.perf_counter
 REPEATS, ROUNDS = 3, 9

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, gmres, splu
 from study import TOLERANCE, Peer, convergence, one_by_one, race, run, wide
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.optical import Optical
 from pdebench_c2b.problems.rte import Rte
 from pdebench_c2b.solvers.transport import Ordinates, solve_transport

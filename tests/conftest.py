@@ -83,7 +83,7 @@ def stocked(empty, small_files):
 @pytest.fixture
 def brief_training(monkeypatch):
     """The networks' default training, cut short in this process."""
-    monkeypatch.setattr("pdebench_c2b.models.networks.budget._TUNED_STEPS", 30)
+    monkeypatch.setattr("pdebench_c2b.models.neural.base._TUNED_STEPS", 30)
 
 
 class Commands:

@@ -11,18 +11,18 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from pdebench_c2b.bench.records import Data
-from pdebench_c2b.data.dataset import Layout, Provenance
-from pdebench_c2b.errors import BenchError, check_format_version
-from pdebench_c2b.files import PathLike, as_path, existing_file, output_file
-from pdebench_c2b.grid import Array, Axis, Grid
-from pdebench_c2b.limits import require_memory
+from pdebench_c2b.core.errors import BenchError, check_format_version
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.limits import require_memory
+from pdebench_c2b.core.settings import configure, settings_of
+from pdebench_c2b.core.version import __version__
+from pdebench_c2b.data.layout import Layout, Provenance
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.models.augment import Augmented
-from pdebench_c2b.models.augment.symmetry import pack, unpack
 from pdebench_c2b.models.base import Regressor, State, part, prefixed
-from pdebench_c2b.settings import configure, settings_of
-from pdebench_c2b.version import __version__
+from pdebench_c2b.models.symmetries import pack, unpack
+from pdebench_c2b.results.records import Data
+from pdebench_c2b.runtime.files import PathLike, as_path, existing_file, output_file
 
 FORMAT_VERSION = 2
 _METADATA_KEY = "pdebench_c2b"  # one key, as safetensors writes several in a random order

@@ -7,15 +7,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from pdebench_c2b.bench.jobs import seed_everything
-from pdebench_c2b.bench.spec import ModelLike, ModelSpec
-from pdebench_c2b.data.blocks import Block, Samples, solve_block
+from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec
+from pdebench_c2b.bench.trial import seed_everything
+from pdebench_c2b.core.errors import BenchError, blamed_on
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.data.recipe import ProblemLike, Recipe
-from pdebench_c2b.errors import BenchError, blamed_on
-from pdebench_c2b.grid import Array
+from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, Solved, solve_block
 from pdebench_c2b.models.base import FineTunable, checked_prediction, finetuned
-from pdebench_c2b.threads import one_thread
+from pdebench_c2b.runtime.pool import one_thread
 
 _SAMPLES, _TEST_SAMPLES = 24, 6
 _SINGLE_PRECISION = 1e-4
@@ -23,12 +22,12 @@ _SINGLE_PRECISION = 1e-4
 
 def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = None) -> None:
     """Raise a BenchError that says how `problem` breaks the contract, if it does."""
-    recipe = Recipe.of(problem, settings)
-    name, problem, mesh = recipe.name, recipe.problem, recipe.problem.default_mesh
+    simulation = Simulation.of(problem, settings)
+    name, problem, mesh = simulation.name, simulation.problem, simulation.problem.default_mesh
     for each in mesh, 2 * mesh + 1:
-        recipe.layout(each, 1, 1)
-    together = _solved(recipe, range(5), mesh)
-    again = _solved(cloudpickle.loads(cloudpickle.dumps(recipe)), range(5), mesh, 2 * mesh + 1)
+        simulation.layout(each, 1, 1)
+    together = _solved(simulation, range(5), mesh)
+    again = _solved(cloudpickle.loads(cloudpickle.dumps(simulation)), range(5), mesh, 2 * mesh + 1)
     _require(
         np.array_equal(together.latent, again.latent), f"{name}.draw must take all randomness from `rng`."
     )
@@ -40,7 +39,7 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
         f"{name}.target is zero everywhere for some sample, which leaves it without a relative error.",
     )
     for indices in range(3, 4), range(1, 5):
-        part, rows = _solved(recipe, indices, mesh), slice(indices.start, indices.stop)
+        part, rows = _solved(simulation, indices, mesh), slice(indices.start, indices.stop)
         for method, ours, theirs in (
             ("observe", part.observation, together.observation[rows]),
             ("target", part.targets[0], together.targets[0][rows]),
@@ -53,24 +52,24 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
     with one_thread():
         direct = problem.forward(problem.target(together.latent, problem.resolution))
     _require(_agree(direct, together.observation, 0.01), f"{name}.observe disagrees with forward(target).")
-    recipe.resolved()  # refuses a solver that does not converge
+    simulation.resolved()  # refuses a solver that does not converge
 
 
 def check_model(model: ModelLike, problem: ProblemLike = "elliptic") -> None:
     """Raise a BenchError that says how `model` breaks the contract, on a few samples of `problem`."""
-    spec, recipe = ModelSpec.of(model), Recipe.of(problem)
-    with blamed_on(f"The model {spec.name}, checked on {recipe.name} (see --problem),"):
-        _check_model(cloudpickle.loads(cloudpickle.dumps(spec)), recipe)
+    spec, simulation = ModelSpec.of(model), Simulation.of(problem)
+    with blamed_on(f"The model {spec.name}, checked on {simulation.name} (see --problem),"):
+        _check_model(cloudpickle.loads(cloudpickle.dumps(spec)), simulation)
 
 
-def _check_model(spec: ModelSpec, recipe: Recipe) -> None:
+def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
     spec.import_torch_if_used()
-    name, mesh = spec.name, recipe.problem.default_mesh
-    samples = _solved(recipe, range(_SAMPLES + _TEST_SAMPLES), mesh, mesh + 1)
+    name, mesh = spec.name, simulation.problem.default_mesh
+    samples = _solved(simulation, range(_SAMPLES + _TEST_SAMPLES), mesh, mesh + 1)
     unseen = samples.observation[_SAMPLES:]
 
     def training_set(position: int) -> Dataset:
-        layout = dataclasses.replace(recipe.layout(mesh + position, _SAMPLES, 0), latent_names=())
+        layout = dataclasses.replace(simulation.layout(mesh + position, _SAMPLES, 0), latent_names=())
         observation, target = (
             samples.observation[:_SAMPLES].copy(),
             samples.targets[position][:_SAMPLES].copy(),
@@ -105,8 +104,8 @@ def _check_model(spec: ModelSpec, recipe: Recipe) -> None:
             )
 
 
-def _solved(recipe: Recipe, indices: range, *meshes: int) -> Samples:
-    return solve_block(Block(recipe, meshes, 0, indices, None))
+def _solved(simulation: Simulation, indices: range, *meshes: int) -> Solved:
+    return solve_block(Block(simulation, meshes, 0, indices, None))
 
 
 def _agree(ours: Array, theirs: Array, tolerance: float) -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pdebench_c2b.bench.metrics import METRICS, has_relative_error, relative_errors
-from pdebench_c2b.bench.records import Diagnostics
-from pdebench_c2b.bench.sources import Source
-from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.bench.study_data import StudyData
+from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
+from pdebench_c2b.results.records import Diagnostics
 
 _MOST_SAMPLES = 1024
 _MOST_VALUES = 2**23
@@ -14,7 +14,7 @@ _NEIGHBOURS = 5
 _BASIS_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 
-def diagnose(source: Source) -> Diagnostics:
+def diagnose(source: StudyData) -> Diagnostics:
     dataset = source.dataset
     d_low = dataset.provenance.basis_size
     count = min(_MOST_SAMPLES, max(4 * d_low, 64, _MOST_VALUES // dataset.target_grid.size))

@@ -4,9 +4,9 @@ from typing import get_args
 
 import numpy as np
 
-from pdebench_c2b.data.dataset import Metric
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.data.layout import Metric
 from pdebench_c2b.models.base import checked_prediction
 from pdebench_c2b.models.numerics.linalg import blocks
 

@@ -1,15 +1,15 @@
-"""What a seed decides: the training subset and the noise. Neither depends on the model."""
+"""What a seed decides: the training subset and the noise. Neither depends on the model.
+
+A change here must raise `records.PROTOCOL_VERSION`.
+"""
 
 from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 
+from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.grid import Array, Grid
-
-PROTOCOL_VERSION = 1
-"""Raised whenever subsets, noise or metrics change, which outdates every stored trial."""
 
 
 class _Stream(IntEnum):

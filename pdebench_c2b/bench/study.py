@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from pdebench_c2b.bench.spec import ModelLike, TrainingRecipe
-from pdebench_c2b.data.recipe import ProblemLike
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.files import PathLike, as_path, existing_file
-from pdebench_c2b.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, whole_number
-from pdebench_c2b.settings import choice, flag
+from pdebench_c2b.bench.model_spec import ModelLike
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, whole_number
+from pdebench_c2b.core.settings import choice, flag
+from pdebench_c2b.data.simulation import ProblemLike
+from pdebench_c2b.models.neural.base import Recipe
+from pdebench_c2b.runtime.files import PathLike, as_path, existing_file
 
 T = TypeVar("T")
 OneOrMore: TypeAlias = T | Iterable[T] | None
@@ -33,7 +34,7 @@ class Study:
     seeds: int = 5
     noise: OneOrMore[float] = None
     label_noise: float = 0.0
-    recipe: TrainingRecipe = "tuned"
+    recipe: Recipe = "tuned"
     augment: bool = False
     test_dataset: PathLike | None = None
     settings: Mapping[str, Any] | None = None
@@ -50,7 +51,7 @@ class Study:
             "seeds": whole_number("seeds", self.seeds, 1, MAX_SEEDS),
             "noise": [noise_level("noise", level) for level in lists.get("noise", [])] or None,
             "label_noise": noise_level("label_noise", self.label_noise),
-            "recipe": choice("recipe", self.recipe, TrainingRecipe),
+            "recipe": choice("recipe", self.recipe, Recipe),
             "augment": flag("augment", self.augment),
         }
         for key in "train", "test":

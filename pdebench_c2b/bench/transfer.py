@@ -4,16 +4,17 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pdebench_c2b.bench.records import Region, Result
-from pdebench_c2b.bench.runner import Curve, Workplace, complete
-from pdebench_c2b.bench.sources import Source, Wanted, require_unseen, training_sizes
+from pdebench_c2b.bench.plan import Curve, Workplace
+from pdebench_c2b.bench.run import complete
 from pdebench_c2b.bench.study import Study
-from pdebench_c2b.data.recipe import Recipe, problem_list
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.files import PathLike, as_path
-from pdebench_c2b.grid import require_same_sensors
-from pdebench_c2b.limits import MAX_SAMPLES, listed, whole_number
+from pdebench_c2b.bench.study_data import StudyData, Wanted, require_unseen, training_sizes
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import require_same_sensors
+from pdebench_c2b.core.limits import MAX_SAMPLES, listed, whole_number
+from pdebench_c2b.data.simulation import Simulation, problem_list
 from pdebench_c2b.models.base import FineTunable
+from pdebench_c2b.results.records import Region, Result
+from pdebench_c2b.runtime.files import PathLike, as_path
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Move:
     """The samples for pretraining; by default the n samples that are also used on the new mesh."""
 
 
-def transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
+def run_transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
     """Each named model is retrained, interpolated and, if it can be, fine-tuned."""
     wanted = _wanted(study, move, workplace)
     (old_path, old_layout), (new_path, new_layout) = [list(wanted.files.items())[end] for end in (0, -1)]
@@ -49,7 +50,7 @@ def transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]:
     models = [workplace.model(name, study) for name in compared + only_moved]
 
     wanted.provide(workplace.pool)
-    old, new = Source.open(old_path), Source.open(new_path, region)
+    old, new = StudyData.open(old_path), StudyData.open(new_path, region)
     new.require_scorable()
     require_unseen(old, new)
     curves = [Curve(study, model, new, sizes) for model in models[: len(compared)]]
@@ -70,9 +71,9 @@ def _wanted(study: Study, move: Move, workplace: Workplace) -> Wanted:
         return Wanted.given(as_path(move.from_dataset), as_path(move.to_dataset))
     if len(problems) != 1 or move.to_mesh is None or move.from_dataset or move.to_dataset:
         raise BenchError("Give either one --problem with --to-mesh, or --from-dataset with --to-dataset.")
-    recipe = Recipe.of(problems[0], study.settings, study.data_seed)
-    meshes = [recipe.problem.default_mesh if move.from_mesh is None else move.from_mesh, move.to_mesh]
-    return Wanted.generated(recipe, meshes, workplace.data_dir, study.train, study.test)
+    simulation = Simulation.of(problems[0], study.settings, study.data_seed)
+    meshes = [simulation.problem.default_mesh if move.from_mesh is None else move.from_mesh, move.to_mesh]
+    return Wanted.generated(simulation, meshes, workplace.data_dir, study.train, study.test)
 
 
 def _region(ranges: Any) -> Region:

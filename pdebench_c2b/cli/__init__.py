@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from pdebench_c2b.cli import checkpoints, datasets, exchange, report, studies
-from pdebench_c2b.console import printable
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.version import __version__
+from pdebench_c2b.cli import checkpoints, datasets, studies
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.version import __version__
+from pdebench_c2b.runtime.console import printable
 
 
 class _Stop(click.ClickException):
@@ -62,9 +62,9 @@ class _Commands(click.Group):
             studies.transfer_command,
             studies.reproduce_command,
         ),
-        report.report_command,
-        *(datasets.info_command, exchange.plot_command, exchange.verify_command),
-        *(exchange.import_command, exchange.export_command),
+        studies.report_command,
+        *(datasets.info_command, datasets.plot_command, datasets.verify_command),
+        *(datasets.import_command, datasets.export_command),
         *(checkpoints.train_command, checkpoints.finetune_command, checkpoints.predict_command),
         datasets.check_command,
     ],
@@ -84,20 +84,9 @@ def cli() -> None:
     """
 
 
-def _repeat_lost_interrupt(unraisable: Any) -> None:
-    """Python drops an interrupt that lands in a finalizer, of which h5py runs many."""
-    if isinstance(unraisable.exc_value, KeyboardInterrupt) and sys.platform != "win32":
-        # Soon, rather than now, when it would land in this hook.
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.01)
-    else:
-        sys.__unraisablehook__(unraisable)
-
-
 def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop is as clean as Ctrl-C
     cli(prog_name="c2b-bench")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pdebench_c2b.cli import options as shared
-from pdebench_c2b.console import notify, printable
+from pdebench_c2b.runtime.console import notify, printable
 
 if TYPE_CHECKING:
     from pdebench_c2b.bench.checkpoint import Checkpoint
@@ -42,7 +42,7 @@ _training = shared.together(
 @shared.device
 def train_command(model: str, **options: Any) -> None:
     """Train one model and save it as a checkpoint."""
-    from pdebench_c2b.bench.keeping import train
+    from pdebench_c2b.bench.training import train
 
     options = _with_dataset(options)
     _report(train(model, **options), options)
@@ -54,7 +54,7 @@ def train_command(model: str, **options: Any) -> None:
 @shared.device
 def finetune_command(checkpoint: str, **options: Any) -> None:
     """Adapt a checkpoint to a dataset on another mesh."""
-    from pdebench_c2b.bench.keeping import finetune
+    from pdebench_c2b.bench.training import finetune
 
     options = _with_dataset(options)
     _report(finetune(checkpoint, **options), options)
@@ -74,7 +74,7 @@ def predict_command(checkpoint: str, observations: str, **options: Any) -> None:
 
     OBSERVATIONS is a dataset, or any file that `import` reads.
     """
-    from pdebench_c2b.bench.keeping import predict
+    from pdebench_c2b.bench.training import predict
 
     prediction = predict(checkpoint, observations, **shared.given(options))
     notify(f"Predicted {len(prediction)} samples of shape {prediction.shape[1:]}")
@@ -83,7 +83,7 @@ def predict_command(checkpoint: str, observations: str, **options: Any) -> None:
 
 def _with_dataset(options: dict[str, Any]) -> dict[str, Any]:
     """Replace the options that describe generated data by its file."""
-    from pdebench_c2b.bench.sources import provided_file
+    from pdebench_c2b.bench.study_data import provided_file
 
     options = shared.given(options)
     generation = {key: options.pop(key) for key in _GENERATION_OPTIONS if key in options}
@@ -95,10 +95,10 @@ def _with_dataset(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _report(checkpoint: "Checkpoint", options: dict[str, Any]) -> None:
-    from pdebench_c2b.bench.keeping import score
+    from pdebench_c2b.bench.training import error_on
     from pdebench_c2b.report.text import METRIC_NAMES, percent
 
-    training, error = checkpoint.history[-1], score(checkpoint, options["dataset"])
+    training, error = checkpoint.history[-1], error_on(checkpoint, options["dataset"])
     tested = (
         ""
         if error is None

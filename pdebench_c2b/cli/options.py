@@ -57,7 +57,7 @@ def number_list(name: str, kind: Callable[[str], Any], metavar: str, description
 
 
 def _assignments(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    from pdebench_c2b.settings import parse_assignments
+    from pdebench_c2b.core.settings import parse_assignments
 
     return parse_assignments(texts)
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pdebench_c2b.cli import options as shared
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.core.errors import BenchError
 
 if TYPE_CHECKING:
-    from pdebench_c2b.report.workflows import Outcome
+    from pdebench_c2b.api import Outcome
 
 _format = click.option(
     "--format",
@@ -68,9 +68,9 @@ def run_command(form: str, **options: Any) -> None:
     Generates any data that is missing, computes the trials that are not yet stored, prints the leaderboard
     and saves its plot.
     """
-    from pdebench_c2b.report.workflows import run_study
+    from pdebench_c2b.api import study_outcome
 
-    _show(run_study(**shared.given(options)), form)
+    _show(study_outcome(**shared.given(options)), form)
 
 
 @click.command("transfer")
@@ -87,9 +87,9 @@ def run_command(form: str, **options: Any) -> None:
 @_study
 def transfer_command(form: str, **options: Any) -> None:
     """Compare ways of moving a model to a new mesh."""
-    from pdebench_c2b.report.workflows import run_transfer
+    from pdebench_c2b.api import transfer_outcome
 
-    _show(run_transfer(**shared.given(options)), form)
+    _show(transfer_outcome(**shared.given(options)), form)
 
 
 @click.command("reproduce")
@@ -99,10 +99,10 @@ def transfer_command(form: str, **options: Any) -> None:
 @shared.workplace
 def reproduce_command(**options: Any) -> None:
     """Check each claim of the C2BNet paper, and redraw its figures."""
+    from pdebench_c2b.api import reproduction_outcome
     from pdebench_c2b.report.sheets import as_terminal
-    from pdebench_c2b.report.workflows import run_reproduction
 
-    claims, outcome = run_reproduction(**shared.given(options))
+    claims, outcome = reproduction_outcome(**shared.given(options))
     click.echo(as_terminal(claims), nl=False)
     _require_success(outcome)
 
@@ -112,8 +112,8 @@ def reproduce_command(**options: Any) -> None:
 @shared.stored_results
 def leaderboard_command(form: str, **options: Any) -> None:
     """Print the stored results: error against n."""
-    from pdebench_c2b.bench.stored import stored_tables
     from pdebench_c2b.report.tables import formatted
+    from pdebench_c2b.results.selection import stored_tables
 
     click.echo(formatted(stored_tables(**shared.given(options)), form), nl=False)
 
@@ -128,3 +128,16 @@ def _show(outcome: "Outcome", form: str) -> None:
 def _require_success(outcome: "Outcome") -> None:
     if outcome.failed:
         raise BenchError(outcome.failure)
+
+
+@click.command("report")
+@shared.stored_results
+@click.option("--out", metavar="FOLDER", help="Where the report is written.  [default: RESULTS-DIR/report]")
+def report_command(**options: Any) -> None:
+    """Write an HTML report, with figures and tables for a paper.
+
+    The page works offline. Beside it are its figures as PDF and PNG, and its tables as CSV and LaTeX.
+    """
+    from pdebench_c2b.report.page import write_report
+
+    click.echo(write_report(**shared.given(options)))

@@ -1,85 +1,20 @@
 """A dataset in memory."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from msgspec import Meta
 
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.data.layout import Layout, attributes, static_variables
 from pdebench_c2b.data.repeats import repeat_groups, sketch
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Grid
-from pdebench_c2b.version import __version__
 
 if TYPE_CHECKING:
     import xarray
 
     from pdebench_c2b.data.pairs import Pairs
-
-Metric = Literal["l1", "l2", "max"]
-DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
-"""The sample counts of a standard dataset."""
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """Where samples came from, and the defaults for a study of them. These are the file's attributes."""
-
-    problem: str
-    origin: Literal["generated", "imported"]
-    mesh: int
-    settings: dict[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    problem_version: str = ""
-    package_version: str = field(default=__version__, compare=False)
-    metric: Metric = "l2"
-    d_low: Annotated[int, Meta(ge=0, le=65536)] = 0
-    """The size of a learned basis; 0 if the data suggests none."""
-    noise: float = 0.0
-    sizes: tuple[int, ...] = ()
-    discretization_error: float | None = field(default=None, compare=False)
-    """The observations' relative distance from a converged solve; None if it was not measured."""
-    columns: tuple[str, ...] | None = field(default=None, compare=False)
-    """The names of the observation's columns, where it came from a table that has them."""
-
-    @property
-    def basis_size(self) -> int:
-        return self.d_low or 64
-
-
-@dataclass(frozen=True)
-class Layout:
-    """All of a dataset but its samples."""
-
-    provenance: Provenance
-    observation_grid: Grid
-    target_grid: Grid
-    latent_names: tuple[str, ...]
-    n_train: int
-    n_test: int
-
-    def __len__(self) -> int:
-        return self.n_train + self.n_test
-
-    @property
-    def split(self) -> Array:
-        """0 for a training sample and 1 for a test sample. Training samples come first."""
-        return np.repeat(np.array([0, 1], np.int8), [self.n_train, self.n_test])
-
-    @property
-    def grids(self) -> dict[str, Grid]:
-        return {"observation": self.observation_grid, "target": self.target_grid}
-
-    @property
-    def sample_axes(self) -> dict[str, dict[str, int]]:
-        """The named axes of one sample of each array."""
-        axes = {name: dict(zip(grid.names, grid.shape, strict=True)) for name, grid in self.grids.items()}
-        return axes | ({"latent": {"parameter": len(self.latent_names)}} if self.latent_names else {})
-
-    @property
-    def sample_bytes(self) -> int:
-        return 8 * (self.observation_grid.size + self.target_grid.size + len(self.latent_names))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,7 +56,7 @@ class Dataset(Layout):
         return np.stack([observation.min(axis=0), observation.max(axis=0)])
 
     def _rows(self, start: int, stop: int, **counts: Any) -> Self:
-        from pdebench_c2b.data.lazy import LazyArray
+        from pdebench_c2b.data.hdf5 import LazyArray
 
         parts: dict[str, Any] = {
             name: array.window(start, stop) if isinstance(array, LazyArray) else array[start:stop]
@@ -165,8 +100,6 @@ class Dataset(Layout):
     def to_xarray(self) -> "xarray.Dataset":
         """The variables and attributes of the file, with NaN outside a mask."""
         import xarray
-
-        from pdebench_c2b.data.schema import attributes, static_variables
 
         samples = {name: (("sample", *axes), self.exported(name)) for name, axes in self.sample_axes.items()}
         return xarray.Dataset(samples | static_variables(self), attrs=attributes(self))

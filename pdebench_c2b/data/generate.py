@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from pdebench_c2b.console import notify, percentage, progress
-from pdebench_c2b.data.blocks import Block, solve_block
-from pdebench_c2b.data.dataset import DEFAULT_TEST, DEFAULT_TRAIN, Dataset, Layout, Provenance
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.limits import MAX_SAMPLES, listed, require_disk, require_memory, whole_number
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.file import BLOCK_BYTES, dataset_writer, load, record_error
 from pdebench_c2b.data.journal import Journal
-from pdebench_c2b.data.reader import BLOCK_BYTES, load
-from pdebench_c2b.data.recipe import ProblemLike, Recipe, problem_list
+from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN, UNCHECKED, Layout, Provenance
 from pdebench_c2b.data.refinement import TOLERANCE, grid_text
-from pdebench_c2b.data.schema import UNCHECKED
-from pdebench_c2b.data.writer import dataset_writer, record_error
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.files import PathLike, as_path, exclusive, replacing, writing
-from pdebench_c2b.limits import MAX_SAMPLES, listed, require_disk, require_memory, whole_number
-from pdebench_c2b.pool import Pool, WorkerError
+from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, problem_list, solve_block
+from pdebench_c2b.data.verify import require_reproducible
 from pdebench_c2b.problems import PROBLEMS
+from pdebench_c2b.runtime.console import notify, percentage, progress
+from pdebench_c2b.runtime.files import PathLike, as_path, exclusive, replacing, writing
+from pdebench_c2b.runtime.pool import Pool, WorkerError
 
 _FEWEST_IN_A_BLOCK, _MOST_IN_A_BLOCK, _ENOUGH_BLOCKS = 128, 2048, 256
 _POINTS_IN_A_LINE_BLOCK = 2**18
@@ -42,38 +41,42 @@ def generate(
     scheduler: str | None = None,
 ) -> list[Path]:
     """Write a file for each problem and mesh, or keep or extend one that exists. Return their paths."""
-    recipes = [Recipe.of(each, settings, seed) for each in problem_list(problem)]
-    if not recipes:
+    simulations = [Simulation.of(each, settings, seed) for each in problem_list(problem)]
+    if not simulations:
         raise BenchError("Name a problem to generate.")
-    plans = [planned_files(recipe, listed(mesh), train, test, data_dir) for recipe in recipes]
-    for recipe, files in zip(recipes, plans, strict=True):
-        write_files(recipe, files, Pool(workers, scheduler), force)
+    plans = [planned_files(simulation, listed(mesh), train, test, data_dir) for simulation in simulations]
+    for simulation, files in zip(simulations, plans, strict=True):
+        write_files(simulation, files, Pool(workers, scheduler), force)
     return [path for files in plans for path in files]
 
 
 def planned_files(
-    recipe: Recipe, mesh: int | Iterable[int] | None, train: int, test: int, data_dir: PathLike
+    simulation: Simulation, mesh: int | Iterable[int] | None, train: int, test: int, data_dir: PathLike
 ) -> dict[Path, Layout]:
     counts = whole_number("train", train, 0, MAX_SAMPLES), whole_number("test", test, 0, MAX_SAMPLES)
-    layouts = [recipe.layout(size, *counts) for size in listed(mesh) or [recipe.problem.default_mesh]]
-    return {as_path(data_dir) / recipe.file_name(layout.provenance.mesh): layout for layout in layouts}
+    layouts = [simulation.layout(size, *counts) for size in listed(mesh) or [simulation.problem.default_mesh]]
+    return {as_path(data_dir) / simulation.file_name(layout.provenance.mesh): layout for layout in layouts}
 
 
-def write_files(recipe: Recipe, files: dict[Path, Layout], pool: Pool, force: bool = False) -> None:
-    """Write or extend those of the `planned_files` that need it, on a grid that resolves the recipe."""
+def write_files(simulation: Simulation, files: dict[Path, Layout], pool: Pool, force: bool = False) -> None:
+    """Write or extend those of the `planned_files` that need it, on a grid that resolves the simulation."""
     # Looking first needs no lock, so complete files serve from a read-only folder.
-    existing = {} if force else _existing(files, recipe.free)
-    if not recipe.free and not _outdated(files, existing):
+    existing = {} if force else _existing(files, simulation.free)
+    if simulation.name not in PROBLEMS.built_in:
+        for path, dataset in existing.items():
+            require_reproducible(dataset, simulation, path)
+    if not simulation.free and not _outdated(files, existing):
         return
-    recipe = _as_recorded(recipe, existing.values()) or _measured(recipe, pool)
+    simulation = _as_recorded(simulation, existing.values()) or _measured(simulation, pool)
     files = {
-        path: recipe.layout(each.provenance.mesh, each.n_train, each.n_test) for path, each in files.items()
+        path: simulation.layout(each.provenance.mesh, each.n_train, each.n_test)
+        for path, each in files.items()
     }
     for path, dataset in existing.items():
-        _require_same_grid(path, dataset.provenance, recipe)
-        if dataset.provenance.discretization_error is None and recipe.error is not None:
+        _require_same_grid(path, dataset.provenance, simulation)
+        if dataset.provenance.discretization_error is None and simulation.error is not None:
             with contextlib.suppress(BenchError):  # in a read-only folder, it is measured each time
-                record_error(path, recipe.error)
+                record_error(path, simulation.error)
     if not _outdated(files, existing):
         return
     with contextlib.ExitStack() as stack:
@@ -86,7 +89,7 @@ def write_files(recipe: Recipe, files: dict[Path, Layout], pool: Pool, force: bo
             _check_resources(outdated, first.parent)
             identity = repr(replace(outdated[first].provenance, package_version=""))
             with writing(first), contextlib.closing(Journal(journal_path, identity)) as journal:
-                _write(recipe, outdated, list(existing.values()), journal, pool)
+                _write(simulation, outdated, list(existing.values()), journal, pool)
             journal_path.unlink()
 
 
@@ -110,39 +113,39 @@ def _existing(files: dict[Path, Layout], free: tuple[str, ...] = ()) -> dict[Pat
     return existing
 
 
-def _as_recorded(recipe: Recipe, existing: Iterable[Dataset]) -> Recipe | None:
-    """The recipe on the grid that an earlier command chose and measured, if one did."""
-    is_all_ours = recipe.free and recipe.free == recipe.problem.refinable
+def _as_recorded(simulation: Simulation, existing: Iterable[Dataset]) -> Simulation | None:
+    """The simulation on the grid that an earlier command chose and measured, if one did."""
+    is_all_ours = simulation.free and simulation.free == simulation.problem.refinable
     for stated in (dataset.provenance for dataset in existing):
         error = stated.discretization_error
         if error is not None and not (is_all_ours and error > TOLERANCE):
-            problem = replace(recipe.problem, **{key: stated.settings[key] for key in recipe.free})
-            return replace(recipe, problem=problem, free=(), error=error)
+            problem = replace(simulation.problem, **{key: stated.settings[key] for key in simulation.free})
+            return replace(simulation, problem=problem, free=(), error=error)
     return None
 
 
-def _measured(recipe: Recipe, pool: Pool) -> Recipe:
-    if recipe.error is not None or not recipe.problem.refinable:
-        return recipe.resolved()
-    notify(f"Measuring the discretization error of {recipe.name}")
-    [(_, outcome)] = pool.map(_chosen_grid, [recipe], 1)
+def _measured(simulation: Simulation, pool: Pool) -> Simulation:
+    if simulation.error is not None or not simulation.problem.refinable:
+        return simulation.resolved()
+    notify(f"Measuring the discretization error of {simulation.name}")
+    [(_, outcome)] = pool.map(_chosen_grid, [simulation], 1)
     if isinstance(outcome, WorkerError):
         raise outcome
     grid, error = outcome
-    recipe = replace(recipe, problem=replace(recipe.problem, **grid), free=(), error=error)
-    notify(f"With {grid_text(recipe.problem)}, it is {percentage(error)}")
-    return recipe
+    simulation = replace(simulation, problem=replace(simulation.problem, **grid), free=(), error=error)
+    notify(f"With {grid_text(simulation.problem)}, it is {percentage(error)}")
+    return simulation
 
 
-def _chosen_grid(recipe: Recipe) -> tuple[dict[str, int], float | None]:
+def _chosen_grid(simulation: Simulation) -> tuple[dict[str, int], float | None]:
     """Plain values, as a user's class would come back from a cluster as another class."""
-    resolved = recipe.resolved()
-    return {key: getattr(resolved.problem, key) for key in recipe.free}, resolved.error
+    resolved = simulation.resolved()
+    return {key: getattr(resolved.problem, key) for key in simulation.free}, resolved.error
 
 
-def _require_same_grid(path: Path, stated: Provenance, recipe: Recipe) -> None:
-    for key in recipe.problem.refinable:
-        if (found := stated.settings.get(key)) != (needed := getattr(recipe.problem, key)):
+def _require_same_grid(path: Path, stated: Provenance, simulation: Simulation) -> None:
+    for key in simulation.problem.refinable:
+        if (found := stated.settings.get(key)) != (needed := getattr(simulation.problem, key)):
             raise BenchError(
                 f"{path} was solved with {key}={found}, and these settings need {needed}; "
                 "move it, or replace it with `c2b-bench generate --force`."
@@ -170,10 +173,10 @@ def _check_resources(files: dict[Path, Layout], folder: Path) -> None:
     require_memory(8 * sample_bytes, "Generating one sample", "ask for a coarser mesh")
 
 
-def _block_samples(recipe: Recipe, samples: int, sample_bytes: int) -> int:
+def _block_samples(simulation: Simulation, samples: int, sample_bytes: int) -> int:
     """Larger for long generations and our one-dimensional solvers, where a task's fixed cost would dominate."""
-    problem, fewest = recipe.problem, _FEWEST_IN_A_BLOCK
-    if recipe.name in PROBLEMS.built_in and len(problem.mesh_grid(problem.resolution).axes) == 1:
+    problem, fewest = simulation.problem, _FEWEST_IN_A_BLOCK
+    if simulation.name in PROBLEMS.built_in and len(problem.mesh_grid(problem.resolution).axes) == 1:
         fewest = max(fewest, _POINTS_IN_A_LINE_BLOCK // problem.resolution)
     wanted = min(max(samples // _ENOUGH_BLOCKS, fewest), _MOST_IN_A_BLOCK)
     fitting = max(1, min(wanted, BLOCK_BYTES // sample_bytes))
@@ -181,11 +184,11 @@ def _block_samples(recipe: Recipe, samples: int, sample_bytes: int) -> int:
 
 
 def _write(
-    recipe: Recipe, files: dict[Path, Layout], existing: list[Dataset], journal: Journal, pool: Pool
+    simulation: Simulation, files: dict[Path, Layout], existing: list[Dataset], journal: Journal, pool: Pool
 ) -> None:
     layout = next(iter(files.values()))
     meshes = tuple(each.provenance.mesh for each in files.values())
-    step = _block_samples(recipe, len(layout), sum(each.sample_bytes for each in files.values()))
+    step = _block_samples(simulation, len(layout), sum(each.sample_bytes for each in files.values()))
     counts = layout.n_train, layout.n_test
 
     def all_blocks() -> Iterator[Block]:
@@ -197,17 +200,17 @@ def _write(
                 known = journal.get(split, indices)
                 if known is None and start < len(earlier):
                     known = earlier[start : indices.stop]
-                yield Block(recipe, meshes, split, indices, known)
+                yield Block(simulation, meshes, split, indices, known)
 
     if len(journal):
-        notify(f"Resuming {recipe.name}: {len(journal)} samples are already solved")
+        notify(f"Resuming {simulation.name}: {len(journal)} samples are already solved")
     with contextlib.ExitStack() as stack:
         temporaries = [stack.enter_context(replacing(path)) for path in files]
         appenders = [
             stack.enter_context(dataset_writer(temporary, each))
             for temporary, each in zip(temporaries, files.values(), strict=True)
         ]
-        advance = stack.enter_context(progress(f"Generating {recipe.name}", len(layout)))
+        advance = stack.enter_context(progress(f"Generating {simulation.name}", len(layout)))
         count = sum(math.ceil(each / step) for each in counts)
         solved = stack.enter_context(
             contextlib.closing(pool.map(solve_block, all_blocks(), count, ordered=True))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 
 _ADDRESS = struct.Struct("<qqqq")  # split, first index, samples, bytes
 _CHECK = struct.Struct("<I")

@@ -2,7 +2,7 @@
 
 import torch
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 
 
 class Pairs(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):

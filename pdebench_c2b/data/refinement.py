@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pdebench_c2b.errors import BenchError, ConvergenceError, blamed_on
-from pdebench_c2b.grid import Array
-from pdebench_c2b.limits import MAX_REFINED_POINTS, MAX_RESOLUTION, MemoryShortageError
+from pdebench_c2b.core.errors import BenchError, ConvergenceError, blamed_on
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.limits import MAX_REFINED_POINTS, MAX_RESOLUTION, MemoryShortageError
 from pdebench_c2b.problems.base import Problem, checked_values
 
 TOLERANCE = 0.005

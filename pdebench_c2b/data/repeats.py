@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.core.grid import Array, Grid
 
 _SKETCH_SIZE = 11  # a prime, so that it shares no period with a grid
 _NEIGHBOURS = 32

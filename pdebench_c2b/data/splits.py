@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.data.repeats import repeat_groups
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array
 
 _FALSE_ALARMS = 1e-6
 _LEAST_TREND = 0.05

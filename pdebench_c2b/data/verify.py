@@ -1,22 +1,21 @@
 """Check that a dataset file holds what its problem, settings and seed produce."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from pdebench_c2b.console import percentage, progress
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.limits import MAX_SAMPLES, whole_number
+from pdebench_c2b.core.settings import changed_settings
 from pdebench_c2b.data import refinement
-from pdebench_c2b.data.blocks import Block, solve_block
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.data.reader import blocks, load
-from pdebench_c2b.data.recipe import ProblemLike, Recipe
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.files import PathLike, existing_file
-from pdebench_c2b.limits import MAX_SAMPLES, whole_number
+from pdebench_c2b.data.file import load, sample_blocks
+from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, solve_block
 from pdebench_c2b.problems import PROBLEMS
-from pdebench_c2b.settings import changed_settings
+from pdebench_c2b.runtime.console import percentage, progress
+from pdebench_c2b.runtime.files import PathLike, existing_file
 
 TOLERANCE = 1e-6
 """Of a sample's largest value. On another machine, an iterative solver may stop one step sooner or later."""
@@ -55,22 +54,30 @@ def verify(path: PathLike, samples: int = 8, problem: ProblemLike | None = None)
     if problem is None and name not in PROBLEMS.built_in:  # a file must not choose the code that runs
         why = f"{name!r} is not built in; to solve samples again, give it as --problem FILE.py:Class"
         return Verification(path, why_unsolved=why)
-    recipe = _recipe(dataset, name if problem is None else problem, path)
+    simulation = _simulation(dataset, name if problem is None else problem, path)
     chosen = list(_spread(dataset, samples))
     solved, largest = sum(len(indices) for _, indices in chosen), 0.0
     with progress("Solving again", solved) as advance:
         for split, indices in chosen:
-            largest = max(largest, _compare(dataset, recipe, split, indices, path))
+            largest = max(largest, _compare(dataset, simulation, split, indices, path))
             advance(len(indices))
-    error = recipe.resolved().error
-    _require_stated(error, dataset, recipe, path)
+    error = simulation.resolved().error
+    _require_stated(error, dataset, simulation, path)
     return Verification(path, solved, largest, discretization_error=error)
 
 
-def _require_stated(error: float | None, dataset: Dataset, recipe: Recipe, path: Path) -> None:
+def require_reproducible(dataset: Dataset, simulation: Simulation, path: Path) -> None:
+    """Solve a sample of each split again. A user's problem may read files or values that its version cannot see."""
+    chosen = {key: dataset.provenance.settings[key] for key in simulation.free}
+    simulation = replace(simulation, problem=replace(simulation.problem, **chosen))
+    for split, indices in _spread(dataset, 2):
+        _compare(dataset, simulation, split, indices, path)
+
+
+def _require_stated(error: float | None, dataset: Dataset, simulation: Simulation, path: Path) -> None:
     """A coarse grid is a fault unless the file owns up to it, or its author set the resolution."""
     stated = dataset.provenance.discretization_error
-    if error is None or (stated is None and "resolution" in changed_settings(recipe.problem)):
+    if error is None or (stated is None and "resolution" in changed_settings(simulation.problem)):
         return
     if error > max(refinement.TOLERANCE, 2 * (stated or 0)):
         raise BenchError(
@@ -79,8 +86,8 @@ def _require_stated(error: float | None, dataset: Dataset, recipe: Recipe, path:
         )
 
 
-def _recipe(dataset: Dataset, problem: ProblemLike, path: Path) -> Recipe:
-    stated, ours = dataset.provenance, Recipe.of(problem)
+def _simulation(dataset: Dataset, problem: ProblemLike, path: Path) -> Simulation:
+    stated, ours = dataset.provenance, Simulation.of(problem)
     if ours.name != stated.problem:
         raise BenchError(f"{path} holds the problem {stated.problem!r}, not {ours.name!r}; check --problem.")
     if ours.version != stated.problem_version:
@@ -89,8 +96,8 @@ def _recipe(dataset: Dataset, problem: ProblemLike, path: Path) -> Recipe:
             f"version {ours.version}; verify it with that code, or make it again with --force."
         )
     try:
-        recipe = Recipe.of(problem, stated.settings, stated.seed)
-        layout = recipe.layout(stated.mesh, dataset.n_train, dataset.n_test)
+        simulation = Simulation.of(problem, stated.settings, stated.seed)
+        layout = simulation.layout(stated.mesh, dataset.n_train, dataset.n_test)
     except BenchError as error:
         raise BenchError(f"{path} states settings that {ours.name} refuses: {error}") from error
     grids = (layout.observation_grid, dataset.observation_grid), (layout.target_grid, dataset.target_grid)
@@ -101,7 +108,7 @@ def _recipe(dataset: Dataset, problem: ProblemLike, path: Path) -> Recipe:
         raise BenchError(
             f"{path} has other grids or parameters than {ours.name}; make it again with --force."
         )
-    return recipe
+    return simulation
 
 
 def _spread(dataset: Dataset, samples: int) -> Iterator[tuple[int, range]]:
@@ -111,11 +118,11 @@ def _spread(dataset: Dataset, samples: int) -> Iterator[tuple[int, range]]:
     for split, (count, wanted) in enumerate([(dataset.n_train, from_train), (dataset.n_test, from_test)]):
         if wanted:
             indices = range(count - 1, -1, -max(1, (count - 1) // max(1, wanted - 1)))[:wanted][::-1]
-            yield from ((split, indices[part]) for part in blocks(wanted, dataset.sample_bytes))
+            yield from ((split, indices[part]) for part in sample_blocks(wanted, dataset.sample_bytes))
 
 
-def _compare(dataset: Dataset, recipe: Recipe, split: int, indices: range, path: Path) -> float:
-    solved = solve_block(Block(recipe, (dataset.provenance.mesh,), split, indices, None))
+def _compare(dataset: Dataset, simulation: Simulation, split: int, indices: range, path: Path) -> float:
+    solved = solve_block(Block(simulation, (dataset.provenance.mesh,), split, indices, None))
     expected = {"latent": solved.latent, "target": solved.targets[0], "observation": solved.observation}
     stored, largest = (dataset.train, dataset.test)[split].arrays, 0.0
     for name in filter(stored.__contains__, expected):
@@ -125,7 +132,7 @@ def _compare(dataset: Dataset, recipe: Recipe, split: int, indices: range, path:
         differences = np.abs(ours - theirs).max(axis=1) / np.where(sizes > 0, sizes, 1)
         if not differences.max() <= TOLERANCE:  # true of NaN as well
             raise BenchError(
-                f"{path} does not hold what {recipe.name} produces: the {name} of "
+                f"{path} does not hold what {simulation.name} produces: the {name} of "
                 f"{('training', 'test')[split]} sample {indices[differences.argmax()]} differs by "
                 f"{differences.max():.1e} of its size, and {TOLERANCE:g} is allowed; "
                 "make it again with --force."

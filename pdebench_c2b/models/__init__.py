@@ -1,22 +1,22 @@
 """The models. A new one is one file and one line of `MODELS`."""
 
-from pdebench_c2b.plugins import Registry
+from pdebench_c2b.runtime.plugins import Registry
 
 MODELS = Registry(
     "model",
     __name__,
     {
-        "c2bnet": "c2bnet:C2BNet",
-        "pcanet": "pcanet:PCANet",
-        "deeponet": "deeponet:DeepONet",
-        "fno": "fno:FNO",
-        "unet": "unet:UNet",
-        "mean": "mean:Mean",
-        "nearest": "nearest:Nearest",
-        "ridge": "ridge:Ridge",
-        "kernel": "kernel:Kernel",
+        "c2bnet": "neural.c2bnet:C2BNet",
+        "pcanet": "neural.pcanet:PCANet",
+        "deeponet": "neural.deeponet:DeepONet",
+        "fno": "neural.fno:FNO",
+        "unet": "neural.unet:UNet",
+        "mean": "classical.linear:Mean",
+        "nearest": "classical.nearest:Nearest",
+        "ridge": "classical.linear:Ridge",
+        "kernel": "classical.kernel:Kernel",
         "auto": "auto:Auto",
         "local-net": "auto:LocalNet",
-        "gauss-newton": "gauss_newton:GaussNewton",
+        "gauss-newton": "physics.gauss_newton:GaussNewton",
     },
 )

@@ -5,24 +5,21 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.data.dataset import Layout
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.settings import Range
+from pdebench_c2b.data.layout import Layout
 from pdebench_c2b.models.base import Rows, State, part, prefixed
-from pdebench_c2b.models.blending import local_net, refiner
-from pdebench_c2b.models.blending.evidence import Evidence
-from pdebench_c2b.models.blending.stacking import blend_shares
-from pdebench_c2b.models.kernel import Kernel, fit_kernel, predict_kernel
-from pdebench_c2b.models.networks.neural import Neural
-from pdebench_c2b.models.networks.tensors import seeded
-from pdebench_c2b.models.numerics.alignment import aligned_axes
-from pdebench_c2b.models.numerics.coarse import coarsened, moved
-from pdebench_c2b.models.numerics.groups import shuffled_ranks, spread_groups
-from pdebench_c2b.models.numerics.leave_one_out import Unseen, fit_ridge
+from pdebench_c2b.models.classical.kernel import Kernel, fit_kernel, predict_kernel
+from pdebench_c2b.models.neural import local_net, unet
+from pdebench_c2b.models.neural.base import Neural
+from pdebench_c2b.models.neural.trainer import seeded
+from pdebench_c2b.models.neural.unet import Evidence
+from pdebench_c2b.models.numerics.meshes import aligned_axes, coarsened, moved
 from pdebench_c2b.models.numerics.norms import mean_error
+from pdebench_c2b.models.numerics.validation import Unseen, fit_ridge, shuffled_ranks, spread_groups
 
-_NETWORKS = {"local-net": local_net, "u-net": refiner}
+_NETWORKS = {"local-net": local_net, "u-net": unet}
 _FEWEST_FOR_NETWORKS = 16
 _JUDGES = 4, 64
 """The fewest and the most samples that choose the blend. Between these, a tenth do."""
@@ -31,14 +28,16 @@ _MOST_ROWS, _MOST_VALUES = 24_576, 2**26
 _SOLVED = 1e-4
 """Below this leave-one-out error, a network in single precision has nothing to add."""
 
+_ROUNDS = 12
+
 
 @dataclass(eq=False)
 class _Corrector(Neural):
     """Kernel ridge gives a first reconstruction, and networks work from it on a mesh of bounded size."""
 
-    effort: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    effort: Annotated[float, Range(gt=0, le=1000)] = 1.0
     """Multiplies the networks' training steps."""
-    cells: Annotated[int, Meta(ge=8, le=2**20)] = 1024
+    cells: Annotated[int, Range(ge=8, le=2**20)] = 1024
     """The most cells that the networks work on."""
 
     @property
@@ -136,5 +135,22 @@ class Auto(_Corrector):
     @property
     def _networks(self) -> list[str]:
         """Each is trained in full: a short trial would fall ever further behind the kernel as the samples grow."""
-        has_unet = refiner.applies_to(self.layout)
+        has_unet = unet.applies_to(self.layout)
         return ["local-net"] * bool(aligned_axes(self.layout) or not has_unet) + ["u-net"] * has_unet
+
+
+def blend_shares(predictions: dict[str, Array], truth: Array, layout: Layout) -> dict[str, float]:
+    """Greedy selection with replacement: add the model that helps the average most, and keep the best round.
+
+    The shares are coarse, positive and sum to 1, so that a few samples can settle them.
+    """
+    total, picks, rounds = np.zeros_like(truth), [], []
+    for count in range(1, _ROUNDS + 1):
+        errors = {
+            name: mean_error((total + each) / count, truth, layout) for name, each in predictions.items()
+        }
+        picks.append(min(errors, key=errors.__getitem__))
+        rounds.append(errors[picks[-1]])
+        total += predictions[picks[-1]]
+    picks = picks[: 1 + int(np.argmin(rounds))]
+    return {name: picks.count(name) / len(picks) for name in predictions if name in picks}

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from pdebench_c2b.data.dataset import Dataset, Layout
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Grid, require_same_sensors
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array, Grid, require_same_sensors
+from pdebench_c2b.core.settings import validate_settings
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.layout import Layout
 from pdebench_c2b.models.numerics.linalg import blocks
-from pdebench_c2b.settings import validate_settings
 
 State: TypeAlias = dict[str, Array]
 

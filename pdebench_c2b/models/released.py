@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array
-from pdebench_c2b.models.augment.symmetry import unpack, views
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.models.auto import Auto
 from pdebench_c2b.models.base import Rows, State, part
-from pdebench_c2b.models.blending import local_net, refiner
-from pdebench_c2b.models.blending.evidence import Evidence
-from pdebench_c2b.models.kernel import predict_kernel
+from pdebench_c2b.models.classical.kernel import predict_kernel
+from pdebench_c2b.models.neural import local_net, unet
+from pdebench_c2b.models.neural.unet import Evidence
+from pdebench_c2b.models.symmetries import unpack, views
 
 
 @dataclass(eq=False)
@@ -45,6 +45,6 @@ class SymmetricBlend(Auto):
 
     def _ingredient(self, name: str, inputs: Array) -> Array:
         first = predict_kernel(part("symmetric-kernel", self.state), inputs)
-        network: Any = {"local-net": local_net, "refiner": refiner}.get(name)
+        network: Any = {"local-net": local_net, "refiner": unet}.get(name)
         evidence = Evidence(self._work, inputs, first, self.state["kernel.scaling.knee"][0])
         return network.predict(part(name, self.state), evidence) if network else first

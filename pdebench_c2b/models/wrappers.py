@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array
 from pdebench_c2b.models.base import Rows, State
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
     """
     from torch import nn
 
-    from pdebench_c2b.models.networks.modules import ModuleModel
-    from pdebench_c2b.models.networks.tensors import seeded
+    from pdebench_c2b.models.neural.modules import ModuleModel
+    from pdebench_c2b.models.neural.trainer import seeded
 
     if isinstance(module, nn.Module):
         module = copy.deepcopy(module)  # later changes to the original must not reach stored trials
@@ -39,12 +39,12 @@ def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: 
             return module(self.layout.observation_grid.shape, self.layout.target_grid.shape)
 
     if isinstance(module, nn.Module):
-        with seeded(0):  # what a reset leaves as it is counts as part of the model
+        with seeded(0):
             _require_resettable(module)
-            return _identified(Wrapped, name, type(module).__name__, _reset(copy.deepcopy(module)))
+        return _named(Wrapped, name, type(module).__name__)
     if not callable(module):
         raise BenchError(f"from_torch takes a torch.nn.Module or a function that builds one, not {module!r}.")
-    return _identified(Wrapped, name, getattr(module, "__name__", "module").strip("<>"), module)
+    return _named(Wrapped, name, getattr(module, "__name__", "module").strip("<>"))
 
 
 def from_sklearn(estimator: Any, name: str | None = None) -> type:
@@ -73,7 +73,7 @@ def from_sklearn(estimator: Any, name: str | None = None) -> type:
         def predict(self, observation: Array) -> Array:
             return self.regressor.predict(observation.reshape(len(observation), -1)).reshape(-1, *self.shape)
 
-    return _identified(Wrapped, name, type(estimator).__name__, estimator)
+    return _named(Wrapped, name, type(estimator).__name__)
 
 
 def _reset(module: "nn.Module") -> "nn.Module":
@@ -96,7 +96,7 @@ def _require_resettable(module: "nn.Module") -> None:
             )
 
 
-def _identified(cls: Any, name: str | None, kind: str, wrapped: object) -> type:
-    """Record what the class wraps, so that stored results follow it. In a file, its variable names it."""
-    cls.name, cls.__name__, cls.made_from = name, kind, (wrapped,)
+def _named(cls: Any, name: str | None, kind: str) -> type:
+    """Without a `name`, the class is listed as its variable in a file, and otherwise as the `kind` that it wraps."""
+    cls.name, cls.__name__ = name, kind
     return cls

@@ -1,7 +1,7 @@
 """The inverse problems. A new one is one file and one line of `PROBLEMS`."""
 
-from pdebench_c2b.plugins import Registry
 from pdebench_c2b.problems.base import Problem
+from pdebench_c2b.runtime.plugins import Registry
 
 PROBLEMS = Registry(
     "problem",

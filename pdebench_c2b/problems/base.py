@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.errors import BenchError, ConvergenceError
-from pdebench_c2b.grid import Array, Grid
-from pdebench_c2b.limits import MAX_RESOLUTION, require_memory
-from pdebench_c2b.settings import validate_settings
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
+from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.core.limits import MAX_RESOLUTION, require_memory
+from pdebench_c2b.core.settings import Range, validate_settings
 
-Resolution = Annotated[int, Meta(ge=4, le=MAX_RESOLUTION)]
-Sensors = Annotated[int, Meta(ge=2, le=1024)]
+Resolution = Annotated[int, Range(ge=4, le=MAX_RESOLUTION)]
+Sensors = Annotated[int, Range(ge=2, le=1024)]
 
 _SOLVER_BATCH = 8  # the solvers work on this many systems at once
 _SOLVER_BYTES = 640  # the least that any of them needs for each grid point

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.shapes import series
+from pdebench_c2b.problems.geometry import series
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Burgers(Problem):
 
     resolution: Resolution = 192
     sensors: Sensors = 64
-    viscosity: Annotated[float, Meta(ge=1e-4, le=1)] = 0.01
-    time: Annotated[float, Meta(ge=1e-4, le=10)] = 0.25
-    modes: Annotated[int, Meta(ge=1, le=1024)] = 48
+    viscosity: Annotated[float, Range(ge=1e-4, le=1)] = 0.01
+    time: Annotated[float, Range(ge=1e-4, le=10)] = 0.25
+    modes: Annotated[int, Range(ge=1, le=1024)] = 48
 
     @property
     def latent_names(self) -> tuple[str, ...]:

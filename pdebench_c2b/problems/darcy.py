@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
 
 PHASES = (3.0, 12.0)
@@ -32,8 +32,8 @@ class Darcy(Problem):
 
     resolution: Resolution = 64
     sensors: Sensors = 16
-    modes: Annotated[int, Meta(ge=1, le=16384)] = 256
-    amplitude: Annotated[float, Meta(ge=1e-3, le=4)] = 1.0
+    modes: Annotated[int, Range(ge=1, le=16384)] = 256
+    amplitude: Annotated[float, Range(ge=1e-3, le=4)] = 1.0
     field: Literal["gaussian", "two-phase"] = "gaussian"
 
     def __post_init__(self) -> None:

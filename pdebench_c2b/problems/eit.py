@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.perimeter import arc_means, wall_positions
-from pdebench_c2b.problems.shapes import draw_objects, object_names
+from pdebench_c2b.problems.geometry import arc_means, draw_objects, object_names, wall_positions
 
 RANGES = {
     "x": (0.25, 0.75),
@@ -40,10 +39,10 @@ class Eit(Problem):
 
     resolution: Resolution = 96
     sensors: Sensors = 64
-    sources: Annotated[int, Meta(ge=1, le=256)] = 16
-    inclusions: Annotated[int, Meta(ge=1, le=16)] = 3
-    contrast: Annotated[float, Meta(ge=1.01, le=1e3)] = 5.0
-    edge: Annotated[float, Meta(ge=1e-4, le=0.1)] = 0.02
+    sources: Annotated[int, Range(ge=1, le=256)] = 16
+    inclusions: Annotated[int, Range(ge=1, le=16)] = 3
+    contrast: Annotated[float, Range(ge=1.01, le=1e3)] = 5.0
+    edge: Annotated[float, Range(ge=1e-4, le=0.1)] = 0.02
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.shapes import series
+from pdebench_c2b.problems.geometry import series
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Elliptic(Problem):
 
     resolution: Resolution = 80
     sensors: Sensors = 10
-    offset: Annotated[float, Meta(ge=2.83, le=1e6)] = 4.1  # the waves reach 2√2 at most
+    offset: Annotated[float, Range(ge=2.83, le=1e6)] = 4.1  # the waves reach 2√2 at most
 
     @property
     def latent_names(self) -> tuple[str, ...]:

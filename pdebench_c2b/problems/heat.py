@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution
-from pdebench_c2b.problems.shapes import series
+from pdebench_c2b.problems.geometry import series
 
 LENGTH = 2.0
 WAVES = (1, 2, 3)
@@ -30,9 +30,9 @@ class Heat(Problem):
     refinable = ("resolution", "steps")
 
     resolution: Resolution = 505
-    sensors: Annotated[int, Meta(ge=3, le=1024)] = 64  # the two at the ends read zero
-    time: Annotated[float, Meta(ge=1e-6, le=1)] = 0.01
-    steps: Annotated[int, Meta(ge=1, le=100_000)] = 24
+    sensors: Annotated[int, Range(ge=3, le=1024)] = 64  # the two at the ends read zero
+    time: Annotated[float, Range(ge=1e-6, le=1)] = 0.01
+    steps: Annotated[int, Range(ge=1, le=100_000)] = 24
 
     @property
     def latent_names(self) -> tuple[str, ...]:

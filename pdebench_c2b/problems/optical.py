@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.perimeter import arc_means, wall_positions
-from pdebench_c2b.problems.shapes import draw_objects, gaussian_bumps, object_names
+from pdebench_c2b.problems.geometry import (
+    arc_means,
+    draw_objects,
+    gaussian_bumps,
+    object_names,
+    wall_positions,
+)
 
 RANGES = {"x": (0.2, 0.8), "y": (0.2, 0.8), "width": (0.06, 0.12), "height": (1.0, 4.0)}
 
@@ -31,10 +36,10 @@ class Optical(Problem):
 
     resolution: Resolution = 48
     sensors: Sensors = 40
-    sources: Annotated[int, Meta(ge=1, le=256)] = 8
-    directions: Annotated[int, Meta(ge=4, le=1024, multiple_of=4)] = 64
-    epsilon: Annotated[float, Meta(ge=1e-3, le=1e3)] = 0.25
-    bumps: Annotated[int, Meta(ge=1, le=16)] = 4
+    sources: Annotated[int, Range(ge=1, le=256)] = 8
+    directions: Annotated[int, Range(ge=4, le=1024, multiple_of=4)] = 64
+    epsilon: Annotated[float, Range(ge=1e-3, le=1e3)] = 0.25
+    bumps: Annotated[int, Range(ge=1, le=16)] = 4
 
     @property
     def latent_names(self) -> tuple[str, ...]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.shapes import covered
+from pdebench_c2b.problems.geometry import covered
 
 CHANNELS = 5
 CHANNEL_START = 0.1
@@ -35,9 +35,9 @@ class Rte(Problem):
 
     resolution: Resolution = 80
     sensors: Sensors = 11
-    directions: Annotated[int, Meta(ge=4, le=1020)] = 28
-    epsilon: Annotated[float, Meta(ge=1e-3, le=1e3)] = 1.0
-    channel_sigma: Annotated[float, Meta(ge=1e-2, le=1e4)] = 10.0
+    directions: Annotated[int, Range(ge=4, le=1020)] = 28
+    epsilon: Annotated[float, Range(ge=1e-3, le=1e3)] = 1.0
+    channel_sigma: Annotated[float, Range(ge=1e-2, le=1e4)] = 10.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

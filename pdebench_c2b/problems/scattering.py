@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
-from pdebench_c2b.grid import Array, Axis, Grid
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.shapes import draw_objects, gaussian_bumps, object_names
+from pdebench_c2b.problems.geometry import draw_objects, gaussian_bumps, object_names
 
 RANGES = {"x": (0.3, 0.7), "y": (0.3, 0.7), "width": (0.04, 0.07), "height": (0.5, 1.5)}
 
@@ -29,10 +29,10 @@ class Scattering(Problem):
 
     resolution: Resolution = 64
     sensors: Sensors = 32
-    sources: Annotated[int, Meta(ge=1, le=256)] = 16
-    wavenumber: Annotated[float, Meta(ge=1, le=1e3)] = 20.0
-    strength: Annotated[float, Meta(ge=1e-3, le=100)] = 1.0
-    bumps: Annotated[int, Meta(ge=1, le=16)] = 4
+    sources: Annotated[int, Range(ge=1, le=256)] = 16
+    wavenumber: Annotated[float, Range(ge=1, le=1e3)] = 20.0
+    strength: Annotated[float, Range(ge=1e-3, le=100)] = 1.0
+    bumps: Annotated[int, Range(ge=1, le=16)] = 4
 
     @property
     def latent_names(self) -> tuple[str, ...]:

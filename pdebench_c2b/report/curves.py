@@ -13,21 +13,23 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.paper import ERROR_CLAIMS, ErrorClaim
-from pdebench_c2b.bench.statistics import FLOATING_POINT_FLOOR
-from pdebench_c2b.console import printable
 from pdebench_c2b.report import text
-from pdebench_c2b.report.axes import (
+from pdebench_c2b.report.style import (
+    GUIDE_COLOUR,
     LOWEST_SHOWN,
+    Palette,
     finish,
     legend_below,
     log_ticks,
+    panels,
     set_title,
     short_number,
     wrapped,
 )
-from pdebench_c2b.report.style import GUIDE_COLOUR, Palette, panels
+from pdebench_c2b.results.leaderboard import Line, Table
+from pdebench_c2b.results.published import ERROR_CLAIMS, ErrorClaim
+from pdebench_c2b.results.statistics import FLOATING_POINT_FLOOR
+from pdebench_c2b.runtime.console import printable
 
 _PAPER_SETUPS = {"rte": (10, "l1"), "elliptic": (10, "l2"), "heat": (64, "l2")}
 
@@ -67,14 +69,14 @@ def draw_table(
 
 def draw_line(ax: Axes, line: Line, palette: Palette) -> None:
     slope = "" if line.slope is None else f" ({line.slope:z.2f})"
-    _draw_errors(ax, list(line.cells), line, palette[line], slope + ", unranked" * line.is_reference)
+    _draw_errors(ax, list(line.cells), line, palette[line], slope + ", unranked" * line.knows_the_pde)
 
 
 def draw_costs(ax: Axes, table: Table, palette: Palette) -> None:
     """A point for each n. References are left out, as they do their work when they predict."""
     ax.set(xscale="log", yscale="log", xlabel="training time")
     for line in table.lines:
-        if not line.is_reference:
+        if not line.knows_the_pde:
             seconds = [cell.fit_seconds or np.nan for cell in line.cells.values()]
             _draw_errors(ax, seconds, line, palette[line], ", after pretraining" * bool(line.trial.transfer))
     log_ticks(ax.xaxis, most=5)

@@ -1,18 +1,29 @@
-"""Draw one field, on any kind of grid."""
+"""Draw fields on any kind of grid, and the samples of a dataset."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
 
-from pdebench_c2b.console import printable
-from pdebench_c2b.grid import SENSOR_PREFIX, Array, Axis, Grid
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import SENSOR_PREFIX, Array, Axis, Grid
+from pdebench_c2b.core.limits import require_memory, whole_number
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.file import load
+from pdebench_c2b.runtime.console import printable
+from pdebench_c2b.runtime.files import PathLike, as_path, existing_file, output_file
 
 _MAX_SLICES = 4
 _DOTS_PER_PANEL = 12_000  # the area, in square points, that scattered markers share
+
+MAX_PLOTTED = 16
+_PANEL_INCHES = 2.4
+_DRAWING_COPIES = 8  # matplotlib keeps corners and colours for each value
 
 
 def draw_field(
@@ -111,3 +122,43 @@ def _draw(
     for side, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
         side.set_label_text(printable(name), parse_math=False)
     return mappable
+
+
+def plot_samples(path: PathLike, out: PathLike | None = None, samples: int = 4, force: bool = False) -> Path:
+    """Draw the first samples of a dataset file. `out` defaults to its name, in the current folder."""
+    path, samples = existing_file(path), whole_number("samples", samples, 1, MAX_PLOTTED)
+    out = Path(f"{path.stem}.png") if out is None else as_path(out)
+    if out.suffix.lower() != ".png":
+        raise BenchError(f"The picture is a PNG; end the name {out} in .png.")
+    figure = samples_figure(load(path, lazy=True), samples)
+    with output_file(out, force) as temporary:
+        figure.savefig(temporary, format="png", dpi=120)
+    return out
+
+
+def samples_figure(dataset: Dataset, samples: int) -> Figure:
+    """Targets above their observations. Each field and channel has a row, and each row one scale."""
+    count = min(samples, len(dataset))
+    require_memory(_DRAWING_COPIES * count * dataset.sample_bytes, "This picture", "draw fewer samples")
+    shown = [
+        (role, suffix, grid, dataset.arrays[role][:count][part])
+        for role in ("target", "observation")
+        for suffix, grid, part in shown_quantities(dataset.grids[role])
+    ]
+    size = _PANEL_INCHES * count + 1, _PANEL_INCHES * len(shown) + 1.4
+    figure = Figure(figsize=size, layout="constrained")
+    title = f"{dataset.provenance.problem}, mesh {dataset.provenance.mesh}"
+    figure.suptitle(printable(title), parse_math=False)
+    rows = figure.subplots(len(shown), count, squeeze=False)
+    for row, (role, suffix, grid, values) in zip(rows, shown, strict=True):
+        low, high = value_range(grid, values)
+        is_signed = min(-low, high) > 0.1 * max(-low, high)
+        for index, ax in enumerate(row):
+            mappable = draw_field(ax, grid, values[index], (low, high), diverging=is_signed)
+            ax.set_title(f"{role} {index}{suffix}", fontsize="medium")
+            if index:
+                ax.set_ylabel("")
+                ax.tick_params(labelleft=False)
+        if mappable is not None:
+            figure.colorbar(mappable, ax=row, shrink=0.8, pad=0.02)
+    return figure

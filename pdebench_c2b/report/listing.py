@@ -1,13 +1,13 @@
 """What `list` and `info` show."""
 
-from pdebench_c2b.console import percentage
-from pdebench_c2b.files import PathLike, existing_file, is_checkpoint
-from pdebench_c2b.limits import readable_bytes
+from pdebench_c2b.core.limits import readable_bytes
+from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.plugins import Registry
 from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.report.sheets import Entry, Sheet
-from pdebench_c2b.settings import settings_of
+from pdebench_c2b.runtime.console import percentage
+from pdebench_c2b.runtime.files import PathLike, existing_file, is_checkpoint
+from pdebench_c2b.runtime.plugins import Registry
 
 _CHECKED_AT_ONCE_BYTES = 2**27
 
@@ -36,7 +36,7 @@ def file_facts(path: PathLike) -> dict[str, object]:
 
 
 def _dataset_facts(path: PathLike) -> dict[str, object]:
-    from pdebench_c2b.data.reader import load, read_layout
+    from pdebench_c2b.data.file import load, read_layout
 
     layout, checksum = read_layout(path)
     is_checked = len(layout) * layout.sample_bytes <= _CHECKED_AT_ONCE_BYTES

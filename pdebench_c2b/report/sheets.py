@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pdebench_c2b.console import printable
+from pdebench_c2b.runtime.console import printable
 
 _LONG_CELL, _NARROW_COLUMNS = 30, 4
 _LATEX_LETTERS = (

@@ -6,10 +6,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from pdebench_c2b.bench.leaderboard import Cell, Line, Table
-from pdebench_c2b.console import printable
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet, as_latex, as_markdown, as_terminal
+from pdebench_c2b.results.leaderboard import Cell, Line, Table
+from pdebench_c2b.runtime.console import printable
 
 RENDERERS = {"table": as_terminal, "markdown": as_markdown, "latex": as_latex}
 LEGEND = (
@@ -128,7 +128,8 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "pretrain_n": cell.pretrain,
         "test_samples": cell.results[0].test_samples,
         "predict_seconds": cell.average(lambda result: result.predict_seconds),
-        "reference": line.is_reference,
+        "reference": line.knows_the_pde,
+        "device": ", ".join(sorted({result.device for result in cell.results} - {""})),
         "version": trial.version,
         "dataset": data.file,
         "train_samples": data.n_train,

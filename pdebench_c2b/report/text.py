@@ -1,7 +1,7 @@
 """Numbers and titles as a reader sees them, in every table and plot."""
 
-from pdebench_c2b.bench.leaderboard import Cell, Line, Table
-from pdebench_c2b.console import percentage, printable
+from pdebench_c2b.results.leaderboard import Cell, Line, Table
+from pdebench_c2b.runtime.console import percentage, printable
 
 METRIC_NAMES = {"l1": "relative L1 error", "l2": "relative L2 error", "max": "relative maximum error"}
 
@@ -136,7 +136,7 @@ def notes(table: Table) -> list[str]:
         results = [result for cell in line.cells.values() for result in cell.results]
         if failure := next((result.failure for result in results if result.failure), None):
             lines.append(f"{line.label} failed: {failure}")
-        elif line.is_reference:
+        elif line.knows_the_pde:
             cost = sum(result.predict_seconds for result in results) / len(results)
             scope = f"scored on the first {results[0].test_samples} test samples, at {seconds(cost)} a sample"
             lines.append(f"{line.label} is a reference and is not ranked: {scope}.")

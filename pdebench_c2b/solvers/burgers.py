@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdebench_c2b.errors import BenchError, ConvergenceError
-from pdebench_c2b.grid import Array
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
-from pdebench_c2b.solvers.checks import field_batch, positive_number
-from pdebench_c2b.solvers.jit import kernel
-from pdebench_c2b.solvers.simd import LANES, lanes
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, require_room, unpack
+from pdebench_c2b.solvers.kernels.checks import field_batch, positive_number
+from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.simd import LANES, lanes
 
 MAX_STEPS = 10**6
 

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdebench_c2b.grid import Array
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, unpack, workspace
-from pdebench_c2b.solvers.checks import broadcast, field_batch
-from pdebench_c2b.solvers.jit import kernel
-from pdebench_c2b.solvers.krylov import ConjugateGradients
-from pdebench_c2b.solvers.multigrid import Multigrid
-from pdebench_c2b.solvers.simd import LANES, lanes, zero
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, unpack, workspace
+from pdebench_c2b.solvers.kernels.checks import broadcast, field_batch
+from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.krylov import ConjugateGradients
+from pdebench_c2b.solvers.kernels.multigrid import Multigrid
+from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
 
 
 def solve_elliptic(

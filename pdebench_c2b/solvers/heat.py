@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdebench_c2b.grid import Array
-from pdebench_c2b.limits import whole_number
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room, unpack
-from pdebench_c2b.solvers.checks import broadcast, field_batch, finite_array, positive_number
-from pdebench_c2b.solvers.jit import kernel
-from pdebench_c2b.solvers.simd import lanes, zero
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.limits import whole_number
+from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, require_room, unpack
+from pdebench_c2b.solvers.kernels.checks import broadcast, field_batch, finite_array, positive_number
+from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.simd import lanes, zero
 
 GAMMA = 1 - math.sqrt(0.5)
 """With this diagonal, the two-stage implicit Runge–Kutta scheme is second-order and L-stable."""

@@ -10,12 +10,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdebench_c2b.errors import BenchError, ConvergenceError
-from pdebench_c2b.grid import Array, Grid
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room
-from pdebench_c2b.solvers.checks import field_batch, finite_array, positive_number, square_side
-from pdebench_c2b.solvers.dissection import Dissection
-from pdebench_c2b.solvers.fronts import OFFSETS
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
+from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, require_room
+from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, positive_number, square_side
+from pdebench_c2b.solvers.kernels.dissection import OFFSETS, Dissection
 from pdebench_c2b.solvers.sampling import combine, lagrange_2d, unit_square_points
 
 _ATTENUATION = 12.0  # e-foldings, for a wave that crosses the layer and comes back

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdebench_c2b.errors import BenchError, ConvergenceError
-from pdebench_c2b.grid import Array
-from pdebench_c2b.solvers.batches import lane_groups, lane_zeros, pack, require_room
-from pdebench_c2b.solvers.checks import field_batch, square_side, wall_values
-from pdebench_c2b.solvers.dissection import Dissection
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.solvers.elliptic import conductances
+from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, require_room
+from pdebench_c2b.solvers.kernels.checks import field_batch, square_side, wall_values
+from pdebench_c2b.solvers.kernels.dissection import Dissection
 
 MAX_CONTRAST = 1e10
 """Rounding errors grow with the contrast, and reach the leading digits not far above this."""

@@ -6,9 +6,9 @@ Sums run term by term and not through BLAS, so that a sample's rounding does not
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Array, Axis
-from pdebench_c2b.solvers.checks import field_batch, finite_array
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Array, Axis
+from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array
 
 
 def lagrange(nodes: Array, points: Array, width: int) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ import pdebench_c2b as c2b
 from pdebench_c2b.bench.diagnostics import intrinsic_dimension, projection_errors
 from pdebench_c2b.bench.metrics import relative_errors
 from pdebench_c2b.bench.protocol import scored_observations, training_indices, training_set
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.data.writer import dataset_writer
+from pdebench_c2b.data.file import dataset_writer
+from pdebench_c2b.results.store import Store
 
 
 def test_errors_match_hand_computed_values():

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench import reference, stored
 from pdebench_c2b.bench.protocol import training_indices
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.data.writer import dataset_writer
+from pdebench_c2b.data.file import dataset_writer
+from pdebench_c2b.results import reference
+from pdebench_c2b.results.store import Store
 
 RUN = "run --problem elliptic --sizes 8,16 --seeds 3"
 
@@ -126,7 +126,7 @@ def test_the_reference_ranks_a_new_model_on_data_that_differs_in_the_last_bits(
     bench(f"{RUN} --model ridge --noise 0,0.01 --results-dir ours")
     store = Store(stocked / "ours")
     shipped = reference.unpacked(reference.packed(store.results(), store))
-    monkeypatch.setattr(stored, "load_reference", lambda: shipped)
+    monkeypatch.setattr("pdebench_c2b.results.selection.load_reference", lambda: shipped)
     assert len(bench.frame("leaderboard --reference")) == 4
     data = small("elliptic-mesh10")
     for name, factor in ("rounded", 1 + 1e-9), ("other", 1.001):

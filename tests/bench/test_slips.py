@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import pdebench_c2b as c2b
+from pdebench_c2b.bench.metrics import relative_errors
 
 SCALED = """
 class Scaled:
@@ -78,3 +79,37 @@ def test_a_finetuning_in_place_spoils_no_other_row(stocked, bench, returned, fai
     failed = bench.frame(line, code=failures).set_index("model").failed.to_dict()
     assert failed == {"Scaled": 0, "Scaled+interpolate": 0, "Scaled+finetune": failures}
     assert ("finetune must return a new model" in bench("leaderboard").stdout) == bool(failures)
+
+
+def test_a_small_dataset_under_the_standard_name_is_shown_as_such(stocked, bench):
+    run = "run --problem heat --model mean --sizes 8 --seeds 1"
+    assert "non-standard data (48 training and 12 test samples)" in bench(run).stdout
+    assert bench.frame(run)[["train_samples", "test_samples"]].to_numpy().tolist() == [[48, 12]]
+    standard = bench(f"{run} --data-dir standard").stdout
+    assert "non-standard" not in standard
+    assert "Discretization error of the data: 0.0024%" in standard
+
+
+def test_no_noise_is_added_to_an_imported_test_set(stocked, bench, small):
+    data = small("heat-mesh64")
+    arrays = {"u": data.test.observation, "a": data.test.target, "x": data.target_grid.axes[0].points}
+    grids = {"observation_coordinates": "x", "target_coordinates": "x"}
+    measured = c2b.import_dataset(arrays, observation="u", target="a", test=12, out="measured.h5", **grids)
+    frame = c2b.run("ridge", "heat", test_dataset=measured, noise=0.3, sizes=48, seeds=1, workers=1)
+    prediction = c2b.train("ridge", "datasets/heat-mesh64.h5", noise=0.3).predict(arrays["u"])
+    assert frame.error.item() == pytest.approx(
+        relative_errors(prediction, arrays["a"], data.target_grid)["l2"].mean()
+    )
+    assert (frame.noise.item(), frame.test_noise.item()) == (0.3, 0)
+    assert "with no noise added" in bench("leaderboard").stdout
+
+
+@pytest.mark.parametrize("text", ["", "# later", "[[sweep]]"])
+def test_an_empty_study_file_starts_nothing(empty, bench, text):
+    (empty / "study.toml").write_text(text)
+    bench.refuses("run --config study.toml", "nothing is set")
+
+
+def test_a_checkpoint_is_not_called_a_damaged_dataset(stocked, bench):
+    bench("train --model mean --problem heat --out mean.safetensors")
+    assert "delete" not in bench.refuses("plot mean.safetensors", "is a checkpoint")

@@ -11,7 +11,7 @@ models = ["mean", { name = "c2bnet", steps = 2, d_low = 3 }]
 models = ["mine.py:Mine"]
 noise = [0.01]
 """
-MODEL = "from pdebench_c2b.models.ridge import Ridge\nclass Mine(Ridge): ..."
+MODEL = "from pdebench_c2b.models.classical.linear import Ridge\nclass Mine(Ridge): ..."
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_pretraining_on_more_samples_is_reported_and_kept_apart(stocked, bench):
 
 
 def test_imported_files_transfer_between_scattered_points(empty, bench, monkeypatch):
-    monkeypatch.setattr("pdebench_c2b.models.networks.budget._TUNED_STEPS", 100)
+    monkeypatch.setattr("pdebench_c2b.models.neural.base._TUNED_STEPS", 100)
     rng = np.random.default_rng(0)
     u = rng.normal(size=(30, 3))
     for name, count in ("old", 60), ("new", 25):

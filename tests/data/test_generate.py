@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdebench_c2b as c2b
-from pdebench_c2b.data.recipe import Recipe
+from pdebench_c2b.data.simulation import Simulation
 from pdebench_c2b.problems.elliptic import Elliptic
 
 
@@ -95,14 +95,14 @@ def test_seeds_and_settings_get_their_own_files(empty, bench):
 
 @given(st.integers(0, 2**32 - 1), st.lists(st.integers(0, 10**7), min_size=1, max_size=5, unique=True))
 def test_a_sample_depends_only_on_its_address(seed, indices):
-    recipe = Recipe.of("eit", seed=seed)
-    together = recipe.latents(0, indices)
-    assert np.array_equal(together, [recipe.latents(0, [index])[0] for index in indices])
-    others = [*recipe.latents(1, indices), *Recipe.of("eit", seed=seed ^ 1).latents(0, indices)]
+    simulation = Simulation.of("eit", seed=seed)
+    together = simulation.latents(0, indices)
+    assert np.array_equal(together, [simulation.latents(0, [index])[0] for index in indices])
+    others = [*simulation.latents(1, indices), *Simulation.of("eit", seed=seed ^ 1).latents(0, indices)]
     assert len({row[0] for row in [*together, *others]}) == 3 * len(indices)
 
 
 def test_latents_of_neighbouring_samples_are_independent_and_uniform():
-    latents = Recipe.of("elliptic").latents(0, range(4000))
+    latents = Simulation.of("elliptic").latents(0, range(4000))
     assert np.abs(np.corrcoef(np.hstack([latents[1:], latents[:-1]]).T) - np.eye(8)).max() < 0.06
     np.testing.assert_allclose(np.quantile(latents, [0.25, 0.5, 0.75]), [-0.5, 0, 0.5], atol=0.03)

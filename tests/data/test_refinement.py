@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import pdebench_c2b as c2b
-from pdebench_c2b import Axis, Grid, limits
-from pdebench_c2b.data import recipe
+from pdebench_c2b import Axis, Grid
+from pdebench_c2b.core import limits
+from pdebench_c2b.data import simulation
 from pdebench_c2b.problems import STANDARD_ERRORS
 from pdebench_c2b.problems.burgers import Burgers
 from pdebench_c2b.problems.heat import Heat
@@ -138,7 +139,7 @@ def test_changed_physics_agrees_with_a_finer_solve(empty, name, settings):
 
 @pytest.mark.parametrize("name", STANDARD_ERRORS)
 def test_the_standard_errors_are_those_that_we_measure(name):
-    standard = recipe.Recipe.of(name)
+    standard = simulation.Simulation.of(name)
     assert replace(standard, error=None).resolved().error == pytest.approx(standard.error, rel=0.7)
 
 
@@ -205,7 +206,7 @@ def test_refinable_names_settings():
 
 def test_an_existing_file_is_served_and_extended_without_measuring(empty, monkeypatch, bench):
     path, fresh = written(), c2b.load(written(train=9, data_dir="fresh"))
-    monkeypatch.delattr(recipe, "refine")
+    monkeypatch.delattr(simulation, "refine")
     bench("run --problem burgers --set viscosity=0.001 --model mean --sizes 4 --seeds 1")
     assert written(train=9, mesh=[128, 16]) == path
     assert c2b.load(path).checksum == fresh.checksum
@@ -229,7 +230,7 @@ def test_a_resolved_file_of_the_first_release_is_measured_once(empty, monkeypatc
     expected = c2b.load(path)
     as_released(path, path)
     assert written("heat", {"time": 0.02}) == path
-    monkeypatch.delattr(recipe, "refine")
+    monkeypatch.delattr(simulation, "refine")
     found = c2b.load(written("heat", {"time": 0.02}))
     assert found.checksum == expected.checksum
     assert found.provenance.discretization_error == expected.provenance.discretization_error > 0

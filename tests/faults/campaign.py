@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench.store import Store
+from pdebench_c2b.results.store import Store
 
 COMMANDS = {
     "generate": "generate elliptic --mesh 10,20 --train 3000 --test 16 --workers 2",

@@ -11,12 +11,18 @@ from click.testing import CliRunner
 
 import pdebench_c2b as c2b
 from pdebench_c2b.cli import cli
-from pdebench_c2b.data.writer import dataset_writer
-from pdebench_c2b.report import workflows
+from pdebench_c2b.data.file import dataset_writer
 
 RUN = "run --problem heat --model mean --seeds 1"
 FREE_TEXT = "out", "name", "data_dir", "results_dir", "observation_axes", "target_axes"
-TOLERATED = {("sample_axis", "-1"), ("target_sample_axis", "-1")}
+TOLERATED = {
+    ("fill_value", "-1"),
+    ("fill_value", "nan"),
+    ("fill_value", "1e999"),
+    ("fill_value", "9" * 30),
+    ("sample_axis", "-1"),
+    ("target_sample_axis", "-1"),
+}
 BASES = {
     "generate": "heat --train 4 --test 2 --workers 1",
     "run": "--problem heat --model mean --seeds 1 --sizes 4 --workers 1",
@@ -32,7 +38,9 @@ BASES = {
 
 @pytest.fixture
 def furnished(stocked, bench, monkeypatch):
-    monkeypatch.setattr(workflows, "plot_leaderboard", lambda *_: None)  # most of the time of a tiny run
+    monkeypatch.setattr(
+        "pdebench_c2b.api.plot_leaderboard", lambda *_: None
+    )  # most of the time of a tiny run
     bench(f"{RUN} --sizes 4")
     bench("train --problem heat --out model.safetensors")
 

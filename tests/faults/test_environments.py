@@ -4,7 +4,7 @@ import os
 import pytest
 
 import pdebench_c2b as c2b
-from pdebench_c2b import limits
+from pdebench_c2b.core import limits
 
 MB = 10**6
 

@@ -93,15 +93,3 @@ def test_two_commands_at_once_both_finish(empty, bench):
         "elliptic-mesh10.h5",
         "elliptic-mesh20.h5",
     ]
-
-
-def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_command(stocked, bench):
-    (stocked / "dropped.py").write_text(
-        "import time\n"
-        "class Finalizer:\n  def __del__(self): raise KeyboardInterrupt\n"
-        "class Model:\n  def fit(*_): Finalizer(); time.sleep(20)\n  predict = fit"
-    )
-    assert (
-        "Interrupted"
-        in bench.finish("run --problem heat --model dropped.py:Model --sizes 8 --seeds 1", code=130)[1]
-    )

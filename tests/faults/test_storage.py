@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench.store import Store
+from pdebench_c2b.results.store import Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "v1"
 WRITERS = {

@@ -8,13 +8,13 @@ from toys import error, pointwise, sampled
 
 import pdebench_c2b as c2b
 from pdebench_c2b.bench.metrics import relative_errors
-from pdebench_c2b.grid import Axis, Grid
+from pdebench_c2b.core.grid import Axis, Grid
 from pdebench_c2b.models import augment
 from pdebench_c2b.models.augment import Augmented
-from pdebench_c2b.models.augment.symmetry_search import find_symmetries
 from pdebench_c2b.models.base import Rows
-from pdebench_c2b.models.kernel import Kernel
-from pdebench_c2b.models.mean import Mean
+from pdebench_c2b.models.classical.kernel import Kernel
+from pdebench_c2b.models.classical.linear import Mean
+from pdebench_c2b.models.symmetries import find_symmetries
 
 
 def symmetries_of(data):
@@ -90,7 +90,9 @@ def test_a_model_gets_bounded_rows_with_each_image_in_its_samples_group(waves, m
 
 
 def test_augmented_rows_form_their_own_table_by_every_route(stocked, bench):
-    (stocked / "mine.py").write_text("from pdebench_c2b.models.ridge import Ridge\nclass Mine(Ridge): ...")
+    (stocked / "mine.py").write_text(
+        "from pdebench_c2b.models.classical.linear import Ridge\nclass Mine(Ridge): ..."
+    )
     (stocked / "study.toml").write_text("augment = true")
     run = "run --problem rte --model ridge --model mine.py:Mine --sizes 32 --seeds 2"
     plain, more = bench.frame(run), bench.frame(f"{run} --augment")

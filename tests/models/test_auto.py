@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from toys import TESTED, dataset, error, pointwise, sampled
 
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.grid import Axis, Grid
-from pdebench_c2b.models.auto import Auto, LocalNet
-from pdebench_c2b.models.blending import local_net, refiner
-from pdebench_c2b.models.blending.stacking import blend_shares
-from pdebench_c2b.models.kernel import Kernel
-from pdebench_c2b.models.ridge import Ridge
-from pdebench_c2b.models.unet import UNet
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.grid import Axis, Grid
+from pdebench_c2b.models.auto import Auto, LocalNet, blend_shares
+from pdebench_c2b.models.classical.kernel import Kernel
+from pdebench_c2b.models.classical.linear import Ridge
+from pdebench_c2b.models.neural import local_net, unet
+from pdebench_c2b.models.neural.unet import UNet
 
 
 def test_the_blend_cancels_opposite_errors_and_drops_a_bad_model():
@@ -76,7 +75,7 @@ def test_a_long_run_of_local_net_is_not_dropped_for_a_slow_start(monkeypatch):
         "fit",
         lambda evidence, targets, steps, device: runs.append(steps) or fit(evidence, targets, 1, device),
     )
-    monkeypatch.setattr(refiner, "steps_for", lambda samples, cells: 0.01)
+    monkeypatch.setattr(unet, "steps_for", lambda samples, cells: 0.01)
     Auto(effort=10).fit(pointwise(MESHES["line"], 32))
     assert runs == [10 * 32 * 37 / 4]
 

@@ -10,14 +10,15 @@ from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 from sklearn.linear_model import Ridge as PeerRidge
 from sklearn.neighbors import KNeighborsRegressor
 
-from pdebench_c2b.data.dataset import Dataset, Provenance
-from pdebench_c2b.grid import Axis, Grid
+from pdebench_c2b.core.grid import Axis, Grid
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.layout import Provenance
 from pdebench_c2b.models.base import Rows, part
-from pdebench_c2b.models.kernel import Kernel, _fit_by_cholesky, fit_kernel, predict_kernel
-from pdebench_c2b.models.nearest import Nearest
-from pdebench_c2b.models.numerics.leave_one_out import fit_ridge, fit_ridge_in_blocks
+from pdebench_c2b.models.classical.kernel import Kernel, _fit_by_cholesky, fit_kernel, predict_kernel
+from pdebench_c2b.models.classical.linear import Ridge
+from pdebench_c2b.models.classical.nearest import Nearest
 from pdebench_c2b.models.numerics.scaling import scaled
-from pdebench_c2b.models.ridge import Ridge
+from pdebench_c2b.models.numerics.validation import fit_ridge, fit_ridge_in_blocks
 
 PEER_KERNELS = [
     Matern(3**0.5, nu=1.5),
@@ -208,7 +209,9 @@ class TestAwkwardSamples:
 
 
 def test_the_classical_models_import_no_torch():
-    imports = "; ".join(f"import pdebench_c2b.models.{name}" for name in ("ridge", "nearest", "kernel"))
+    imports = "; ".join(
+        f"import pdebench_c2b.models.classical.{name}" for name in ("linear", "nearest", "kernel")
+    )
     subprocess.run(
         [sys.executable, "-c", f"{imports}; import sys; assert 'torch' not in sys.modules"], check=True
     )

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import pdebench_c2b as c2b
-from pdebench_c2b.bench.spec import ModelSpec
+from pdebench_c2b.bench.model_spec import ModelSpec
+from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.problems.heat import Heat
-from pdebench_c2b.settings import settings_of
 
 NETWORKS = "c2bnet", "pcanet", "deeponet"
 CASES = [*MODELS.built_in, *(f"{name}:plain" for name in NETWORKS)]

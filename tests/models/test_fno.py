@@ -11,8 +11,7 @@ from pdebench_c2b.models.base import Rows
 
 authors = pytest.importorskip("neuralop.models")
 
-from pdebench_c2b.models.fno import FNO  # noqa: E402
-from pdebench_c2b.models.networks.fourier import fourier_network  # noqa: E402
+from pdebench_c2b.models.neural.fno import FNO, fourier_network  # noqa: E402
 
 SMALL = {"in_channels": 2, "out_channels": 1, "hidden_channels": 4}
 
@@ -56,8 +55,7 @@ def test_fno_has_its_papers_modes_and_pads_what_is_not_periodic(empty, problem, 
 
 
 def test_fno_without_its_package_says_how_to_install_it(monkeypatch, bench, empty):
-    for module in "fno", "networks.fourier":
-        monkeypatch.delitem(sys.modules, f"pdebench_c2b.models.{module}")
+    monkeypatch.delitem(sys.modules, "pdebench_c2b.models.neural.fno")
     monkeypatch.setitem(sys.modules, "neuralop.models", None)
     bench.refuses("run --model fno", "pip install", "[fno]")
 

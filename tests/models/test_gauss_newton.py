@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from pdebench_c2b.bench.metrics import relative_errors
-from pdebench_c2b.data.dataset import Dataset, Provenance
-from pdebench_c2b.errors import BenchError, ConvergenceError
-from pdebench_c2b.models.gauss_newton import GaussNewton
-from pdebench_c2b.models.numerics.misfit import fit_misfit, whitened
-from pdebench_c2b.models.ridge import Ridge
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
+from pdebench_c2b.core.settings import settings_of
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.layout import Provenance
+from pdebench_c2b.models.classical.linear import Ridge
+from pdebench_c2b.models.physics.gauss_newton import GaussNewton, fit_misfit, whitened
 from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.problems.burgers import Burgers
-from pdebench_c2b.settings import settings_of
 
 
 def sampled(name, count, mesh, noise=0.0, **settings):

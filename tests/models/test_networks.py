@@ -12,15 +12,14 @@ from pdebench_c2b import Axis, Grid
 from pdebench_c2b.bench.metrics import relative_errors
 from pdebench_c2b.bench.protocol import training_set
 from pdebench_c2b.models.base import Rows
-from pdebench_c2b.models.c2bnet import C2BNet
-from pdebench_c2b.models.deeponet import DeepONet
-from pdebench_c2b.models.mean import Mean
-from pdebench_c2b.models.networks import tuning
-from pdebench_c2b.models.networks.budget import Schedule
-from pdebench_c2b.models.networks.trainer import train
-from pdebench_c2b.models.numerics.target_basis import TargetBasis
-from pdebench_c2b.models.pcanet import PCANet
-from pdebench_c2b.models.ridge import Ridge
+from pdebench_c2b.models.classical.linear import Mean, Ridge
+from pdebench_c2b.models.neural import tuning
+from pdebench_c2b.models.neural.base import Schedule
+from pdebench_c2b.models.neural.c2bnet import C2BNet
+from pdebench_c2b.models.neural.deeponet import DeepONet
+from pdebench_c2b.models.neural.pcanet import PCANet
+from pdebench_c2b.models.neural.trainer import train
+from pdebench_c2b.models.numerics.linalg import TargetBasis
 
 
 def error(model, data):

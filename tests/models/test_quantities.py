@@ -11,12 +11,12 @@ from toys import TESTED, dataset, pointwise, sampled
 import pdebench_c2b as c2b
 from pdebench_c2b import Axis, Grid
 from pdebench_c2b.bench.metrics import field_errors
+from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.protocol import training_set
-from pdebench_c2b.bench.spec import ModelSpec
+from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.models.augment.symmetry_search import find_symmetries
 from pdebench_c2b.models.base import Rows
-from pdebench_c2b.settings import settings_of
+from pdebench_c2b.models.symmetries import find_symmetries
 
 MESH = Grid.unit_square(4)
 SENSORS = Grid(*Grid.unit_square(4, "sensor_").axes, Axis.index("channel", 2))

@@ -13,13 +13,13 @@ import pytest
 import torch
 
 import pdebench_c2b as c2b
+from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.protocol import training_set
-from pdebench_c2b.bench.spec import ModelSpec
+from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.models.networks import soap
-from pdebench_c2b.models.networks.budget import Schedule
-from pdebench_c2b.models.networks.trainer import train
-from pdebench_c2b.settings import settings_of
+from pdebench_c2b.models.neural import soap
+from pdebench_c2b.models.neural.base import Schedule
+from pdebench_c2b.models.neural.trainer import train
 
 RECORD = Path(__file__).with_name("versions.json")
 QUICK = {"steps": 12, "channels": 4, "effort": 0.05, "iterations": 2, "modes": 8}

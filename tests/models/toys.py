@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from pdebench_c2b.bench.metrics import relative_errors
-from pdebench_c2b.data.dataset import Dataset, Provenance
-from pdebench_c2b.grid import Grid
+from pdebench_c2b.core.grid import Grid
+from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.layout import Provenance
 from pdebench_c2b.problems import PROBLEMS
 
 TESTED = 16

@@ -6,8 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from pdebench_c2b import limits
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.core import limits
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.problems.burgers import Burgers
 from pdebench_c2b.problems.darcy import Darcy
 from pdebench_c2b.problems.eit import Eit
@@ -16,7 +17,6 @@ from pdebench_c2b.problems.heat import Heat
 from pdebench_c2b.problems.optical import Optical
 from pdebench_c2b.problems.rte import Rte
 from pdebench_c2b.problems.scattering import Scattering
-from pdebench_c2b.settings import settings_of
 
 # Settings that stand for the converged solution, and how far the defaults may lie from it.
 CONVERGED = {

@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from pdebench_c2b.bench.leaderboard import tabulate
-from pdebench_c2b.bench.records import Data, Diagnostics, Examples, Result, Transfer, Trial
-from pdebench_c2b.bench.store import Store
 from pdebench_c2b.report.page import write_report
+from pdebench_c2b.results.leaderboard import tabulate
+from pdebench_c2b.results.records import Data, Diagnostics, Examples, Result, Transfer, Trial
+from pdebench_c2b.results.store import Store
 
 
 class Made:
@@ -25,7 +25,7 @@ class Made:
             "mesh": mesh,
             "latents": 4,
             "n_train": 1024,
-            "recipe": problem,
+            "simulation": problem,
             "sketch": (1.0,),
         }
         return Data(**described | changes)
@@ -90,7 +90,7 @@ def page(tmp_path_factory):
         c2bnet,
         Made.curve("ridge", {10: 0.401, 40: 0.2, 160: 0.11}, data=data, wobble=(1.01, 1, 0.99)),
         Made.curve("kernel", {10: 0.8, 40: 5e-6, 160: None}, data=data),
-        Made.curve("gauss-newton", {10: 0.01}, data=data, reference=True),
+        Made.curve("gauss-newton", {10: 0.01}, data=data, knows_the_pde=True),
         Made.curve("c2bnet", {40: 0.3}, data=data, trial=moved),
         Made.curve(Made.HOSTILE, {10: 0.9, 40: None, 160: 0.09}, data=data, choice=Made.HOSTILE),
         [Made.examples(c2bnet[-3].trial), Diagnostics(data, 3.5, 2, [0, 1, 2], errors)],

@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from pdebench_c2b.bench import stored
-from pdebench_c2b.bench.reference import packed, unpacked
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.errors import BenchError
-from pdebench_c2b.report.page import contents, facts, write_report
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.report.page import contents, summaries, write_report
+from pdebench_c2b.results.reference import packed, unpacked
+from pdebench_c2b.results.store import Store
 
 
 def rows(page, ending):
@@ -98,18 +97,18 @@ def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
 
 def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch, no_plots):
     shipped = unpacked(packed(made.curve("kernel", {10: 0.05}), Store(tmp_path)))
-    monkeypatch.setattr(stored, "load_reference", lambda: shipped)
+    monkeypatch.setattr("pdebench_c2b.results.selection.load_reference", lambda: shipped)
     page = write_report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
     origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
     assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}
-    assert facts.MIXED_TIMES in page.read_text(encoding="utf-8")
+    assert summaries.MIXED_TIMES in page.read_text(encoding="utf-8")
 
 
 def test_the_command_reports_even_total_failure_and_loads_no_trainer_or_solver(made, tmp_path):
     made.store(tmp_path / "results", made.curve("ridge", {10: None}))
     script = """
 import sys
-from pdebench_c2b.cli.report import report_command
+from pdebench_c2b.cli.studies import report_command
 assert "matplotlib" not in sys.modules
 report_command(["--out", "a folder"], standalone_mode=False)
 assert not {"torch", "numba"} & sys.modules.keys()

@@ -1,7 +1,6 @@
 import pytest
 
-from pdebench_c2b.report.page.needed import samples_needed
-from pdebench_c2b.report.page.overview import Standing
+from pdebench_c2b.report.page.summaries import Standing, samples_needed
 
 
 @pytest.mark.parametrize(
@@ -31,7 +30,7 @@ def test_samples_needed(made, errors, target, expected):
         (0.05, {}, ["rival"], "best of 2"),
         (0.1001, {"wobble": (1.01, 1, 0.99)}, ["ridge", "rival"], "tie"),
         (0.05, {"seeds": 1}, ["rival", "ridge"], "too few seeds"),
-        (0.05, {"reference": True}, ["ridge"], "only model"),
+        (0.05, {"knows_the_pde": True}, ["ridge"], "only model"),
         (None, {}, ["ridge"], "only model"),
     ],
 )

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pdebench_c2b import limits
-from pdebench_c2b.errors import BenchError
+from pdebench_c2b.core import limits
+from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.solvers.burgers import solve_burgers
 from pdebench_c2b.solvers.elliptic import solve_elliptic
 from pdebench_c2b.solvers.heat import solve_heat

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from scipy.special import ive
 
-from pdebench_c2b.errors import BenchError, ConvergenceError
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
 from pdebench_c2b.solvers.burgers import solve_burgers
 
 

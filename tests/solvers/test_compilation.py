@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pdebench_c2b
-from pdebench_c2b.solvers.simd import LANES, lanes
+from pdebench_c2b.solvers.kernels.simd import LANES, lanes
 
 SOLVE = """
 from pdebench_c2b.solvers import heat
@@ -60,7 +60,7 @@ def installation(tmp_path):
 def test_kernels_are_cached_until_the_vector_type_changes(installation):
     solvers, cache_hits = installation
     assert [cache_hits(), cache_hits()] == [0, 1]
-    with (solvers / "simd.py").open("a") as source:
+    with (solvers / "kernels" / "simd.py").open("a") as source:
         source.write("# changed\n")
     assert cache_hits() == 0
 

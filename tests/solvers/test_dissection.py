@@ -3,8 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pdebench_c2b.solvers.dissection import Dissection
-from pdebench_c2b.solvers.fronts import OFFSETS
+from pdebench_c2b.solvers.kernels.dissection import OFFSETS, Dissection
 
 
 def dense(stencil):

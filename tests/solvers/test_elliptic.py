@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdebench_c2b.errors import BenchError, ConvergenceError
-from pdebench_c2b.solvers.batches import lane_zeros
+from pdebench_c2b.core.errors import BenchError, ConvergenceError
 from pdebench_c2b.solvers.elliptic import solve_elliptic
-from pdebench_c2b.solvers.multigrid import Multigrid
+from pdebench_c2b.solvers.kernels.batches import lane_zeros
+from pdebench_c2b.solvers.kernels.multigrid import Multigrid
 from pdebench_c2b.solvers.sampling import cells_at
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.special import h1vp, hankel1, jv, jvp
 
-from pdebench_c2b.errors import ConvergenceError
+from pdebench_c2b.core.errors import ConvergenceError
 from pdebench_c2b.solvers.helmholtz import solve_helmholtz
 
 BEARINGS = np.linspace(0, 2 * np.pi, 12, endpoint=False)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdebench_c2b.errors import ConvergenceError
+from pdebench_c2b.core.errors import ConvergenceError
 from pdebench_c2b.solvers.sampling import cells_at
 from pdebench_c2b.solvers.transport import Ordinates, solve_transport
 

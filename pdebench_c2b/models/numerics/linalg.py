@@ -1,8 +1,11 @@
 """Linear algebra that several models share."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 
 _LARGEST_SVD = 2**27
 
@@ -47,3 +50,24 @@ def blocks(count: int, size: int = 2048) -> list[slice]:
 def spread_rows(count: int, most: int) -> Array:
     """At most `most` of `count` rows, at random so that the order of the samples does not matter."""
     return np.sort(np.random.default_rng(0).permutation(count)[:most]) if count > most else np.arange(count)
+
+
+@dataclass(frozen=True)
+class TargetBasis:
+    """A target is about `mean + scores @ functions`. The scores have a mean squared norm of 1."""
+
+    mean: Array
+    functions: Array
+    scores: Array
+
+    @classmethod
+    def of(cls, targets: Array, weights: Array, most: int) -> Self:
+        """The leading principal components under the quadrature `weights`."""
+        mean, roots = targets.mean(axis=0), np.sqrt(weights)
+        weighted = (targets - mean) * roots
+        deviations, modes = principal_components(weighted, most)
+        modes = modes[deviations > 1e-13 * np.sqrt(np.einsum("ij,ij->", targets, targets) / len(targets))]
+        if not len(modes):  # constant targets
+            return cls(mean, np.zeros((1, len(mean))), np.zeros((len(targets), 1)))
+        scale = np.linalg.norm(deviations)
+        return cls(mean, scale * modes / np.where(roots > 0, roots, np.inf), weighted @ modes.T / scale)

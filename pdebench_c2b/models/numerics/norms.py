@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pdebench_c2b.data.dataset import Layout
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.data.layout import Layout
 
 
 def cell_weights(layout: Layout) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pdebench_c2b.grid import Array
+from pdebench_c2b.core.grid import Array
 from pdebench_c2b.models.base import State
 from pdebench_c2b.models.numerics.linalg import principal_components
 

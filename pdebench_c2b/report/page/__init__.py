@@ -1,14 +1,27 @@
 """The report: one HTML page that works offline, with its figures and tables as files beside it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
 from pathlib import Path
 
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.bench.stored import stored_tables
-from pdebench_c2b.files import PathLike, as_path
+import jinja2
+from markupsafe import Markup
+
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.version import __version__
+from pdebench_c2b.report import text
+from pdebench_c2b.report.curves import line_id
+from pdebench_c2b.report.page import summaries
 from pdebench_c2b.report.page.contents import Contents
-from pdebench_c2b.report.page.folder import PAGE, publish, require_usable
-from pdebench_c2b.report.page.render import rendered
+from pdebench_c2b.results.selection import stored_tables
+from pdebench_c2b.results.store import Store
+from pdebench_c2b.runtime.console import printable
+from pdebench_c2b.runtime.files import PathLike, as_path, exclusive, replacing, require_writable, writing
+
+PAGE = "index.html"
+_LIST = ".report-files"
+_EXHIBIT = re.compile(r"figures/[\w+=-]+\.(pdf|png)|tables/[\w+=-]+\.(csv|tex)")
 
 
 def write_report(
@@ -28,3 +41,72 @@ def write_report(
     contents = Contents(tables, store)
     publish(folder, contents.exhibits.files | {PAGE: rendered(contents).encode()})
     return folder / PAGE
+
+
+def rendered(contents: Contents) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    lines = [line for each in contents.experiments for line in each.table.lines]
+    results = [result for line in lines for result in summaries.results_of(line)]
+    colours = {printable(line.label): contents.palette[line]["color"] for line in lines}
+    environment.filters |= {"line_id": line_id, "printable": printable, "percent": text.percent}
+    environment.globals |= {"colours": dict(sorted(colours.items())), "standings": summaries.standings}
+    assets = files(__package__) / "assets"
+    return environment.get_template("page.html").render(
+        contents=contents,
+        trials=len(results),
+        failed=sum(result.failure is not None for result in results),
+        shipped=sum(summaries.origin(result) == summaries.SHIPPED for result in results),
+        version=__version__,
+        metric_names=text.METRIC_NAMES,
+        style=Markup((assets / "page.css").read_text(encoding="utf-8")),
+        script=Markup((assets / "page.js").read_text(encoding="utf-8")),
+    )
+
+
+def require_usable(folder: Path) -> None:
+    """Find out before drawing, not after it."""
+    if folder.exists() and not folder.is_dir():
+        raise BenchError(f"{folder} is a file; name a folder for the report.")
+    require_writable(folder)
+    _require_ours(folder, [PAGE])
+
+
+def publish(folder: Path, files: Mapping[str, bytes]) -> None:
+    with exclusive(folder / _LIST):
+        _require_ours(folder, files)
+        earlier = _listed(folder)
+        # Listed before they are written, so that the next report clears up after one that was killed.
+        _write_list(folder, earlier | files.keys())
+        for name, content in files.items():
+            with exclusive(folder / name), replacing(folder / name) as temporary:
+                temporary.write_bytes(content)
+        with writing(folder):
+            for name in earlier - files.keys():
+                (folder / name).unlink(missing_ok=True)
+        _write_list(folder, files)
+
+
+def _require_ours(folder: Path, names: Iterable[str]) -> None:
+    # The list is read last: another report may be writing here, and it lists its files first.
+    if foreign := {name for name in names if (folder / name).exists()} - _listed(folder):
+        raise BenchError(
+            f"{folder / min(foreign)} was not written by a report; move it, or choose another folder with --out."
+        )
+
+
+def _listed(folder: Path) -> set[str]:
+    path = folder / _LIST
+    names = path.read_text(encoding="ascii", errors="replace").splitlines() if path.exists() else []
+    return {name for name in names if name == PAGE or _EXHIBIT.fullmatch(name)}
+
+
+def _write_list(folder: Path, names: Iterable[str]) -> None:
+    with replacing(folder / _LIST) as temporary:
+        temporary.write_text("".join(f"{name}\n" for name in sorted(names)), encoding="ascii")

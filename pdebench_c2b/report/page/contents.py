@@ -1,20 +1,23 @@
-"""What the report shows, in its order."""
+"""What the report shows, in its order, with the captions of its figures."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.console import printable, progress
 from pdebench_c2b.report import curves, text
-from pdebench_c2b.report.page import captions, facts, overview, pictures
+from pdebench_c2b.report.curves import paper_claims
+from pdebench_c2b.report.page import pictures, summaries
 from pdebench_c2b.report.page.exhibits import Exhibits, ShownFigure, ShownTable, slug
-from pdebench_c2b.report.page.needed import Ladder
+from pdebench_c2b.report.page.pictures import RESOLUTION
+from pdebench_c2b.report.page.summaries import Ladder, timing_notes
 from pdebench_c2b.report.sheets import Sheet
 from pdebench_c2b.report.style import Palette, house_style, panel_figure
 from pdebench_c2b.report.tables import LEGEND, error_sheet, records, transfer_sheet
+from pdebench_c2b.results.leaderboard import Line, Table
+from pdebench_c2b.results.records import Examples, Result
+from pdebench_c2b.results.store import Store
+from pdebench_c2b.runtime.console import printable, progress
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Contents:
         self.store, self.palette, self.exhibits = store, Palette(tables), Exhibits()
         titled = _titled(tables, text.title)
         self.overview = self.exhibits.table(
-            "overview", overview.overview_sheet(titled), overview.overview_records(titled)
+            "overview", summaries.overview_sheet(titled), summaries.overview_records(titled)
         )
         measured = {
             table.trial.data.key: table
@@ -52,9 +55,9 @@ class Contents:
                 self.experiments.append(self._experiment(title, table))
                 advance(1)
             self.projections = [self._projection(table) for table in datasets.values()]
-        rows = facts.dimension_records(datasets)
+        rows = summaries.dimension_records(datasets)
         self.dimensions = (
-            self.exhibits.table("dimension", facts.dimension_sheet(datasets), rows) if rows else None
+            self.exhibits.table("dimension", summaries.dimension_sheet(datasets), rows) if rows else None
         )
 
     def _experiment(self, title: str, table: Table) -> Experiment:
@@ -73,12 +76,14 @@ class Contents:
             errors=shown("error", errors, rows),
             ladder=ladder,
             needed=shown("samples-needed", ladder.sheet(title), ladder.records()) if ladder.rows else None,
-            costs=shown("cost", facts.cost_sheet(title, table), largest),
+            costs=shown("cost", summaries.cost_sheet(title, table), largest),
             transfer=(self._transfer_plot(name, table), shown("transfer", transfer, rows))
             if transfer
             else None,
             pictures=self._pictures(name, table),
-            provenance=shown("provenance", facts.provenance_sheet(title, table), facts.trial_records(table)),
+            provenance=shown(
+                "provenance", summaries.provenance_sheet(title, table), summaries.trial_records(table)
+            ),
         )
 
     def _plots(self, name: str, table: Table) -> list[ShownFigure]:
@@ -86,18 +91,18 @@ class Contents:
             return []
         figure = panel_figure()
         curves.draw_table(figure.axes[0], table, table.lines, self.palette)
-        plots = [self.exhibits.plot(f"{name}-error", figure, captions.errors(table))]
+        plots = [self.exhibits.plot(f"{name}-error", figure, _errors_caption(table))]
         if table.mean_predictor_errors():  # some model that is not a reference has an error
             figure = panel_figure()
             curves.draw_costs(figure.axes[0], table, self.palette)
-            plots.append(self.exhibits.plot(f"{name}-cost", figure, captions.costs(table)))
+            plots.append(self.exhibits.plot(f"{name}-cost", figure, _costs_caption(table)))
         return plots
 
     def _transfer_plot(self, name: str, table: Table) -> ShownFigure:
         moved, figure = {line.trial.model for line in table.lines if line.trial.transfer}, panel_figure()
         lines = [line for line in table.lines if line.trial.model in moved]
         curves.draw_table(figure.axes[0], table, lines, self.palette, yardsticks=False)
-        return self.exhibits.plot(f"{name}-transfer", figure, captions.transfer(table))
+        return self.exhibits.plot(f"{name}-transfer", figure, _transfer_caption(table))
 
     def _pictures(self, name: str, table: Table) -> list[tuple[Line, list[ShownFigure]]]:
         shown = []
@@ -105,11 +110,11 @@ class Contents:
             colour, model = self.palette[line]["color"], slug(line.label)
             figure, caption = (
                 pictures.examples_figure(examples, colour),
-                captions.samples(line, result, examples),
+                _samples_caption(line, result, examples),
             )
             figures = [self.exhibits.picture(f"{name}-samples-{model}", figure, caption)]
             if examples.basis and line.trial.model == "c2bnet":
-                figure, caption = pictures.basis_figure(examples, colour), captions.basis(line, examples)
+                figure, caption = pictures.basis_figure(examples, colour), _basis_caption(line, examples)
                 figures.append(self.exhibits.picture(f"{name}-basis-{model}", figure, caption))
             shown.append((line, figures))
         return shown
@@ -148,3 +153,49 @@ def _name(table: Table) -> str:
     parts += ["augmented"] if trial.is_augmented else []
     parts += [slug(f"on-{PurePath(trial.test_data.file).stem}")[:24]] if trial.test_data else []
     return "-".join(parts)
+
+
+def _errors_caption(table: Table) -> str:
+    caption = "Error against training samples: the mean over seeds, with 95% intervals."
+    if claims := paper_claims(table):
+        reported = " and ".join(f"{claim.wording} at n = {claim.n}" for claim in claims)
+        caption += f" The C2BNet paper reports {reported}, on its own data."
+    return caption
+
+
+def _costs_caption(table: Table) -> str:
+    notes = [
+        "Error against wall-clock training time, with one point for each n.",
+        *timing_notes(table),
+    ]
+    if any(line.knows_the_pde for line in table.lines):
+        notes.append("References are left out; the cost table gives their time for one prediction.")
+    return " ".join(notes)
+
+
+def _samples_caption(line: Line, result: Result, examples: Examples) -> str:
+    """The samples were chosen by the dataset's own metric, whichever the report uses."""
+    metric = examples.trial.data.metric
+    errors = result.errors_by_sample()[metric]
+    shown = " and ".join(
+        f"the {kind} ({text.percent(errors[index])}, sample {index})"
+        for kind, index in examples.samples.items()
+    )
+    unresolved = " Errors this small do not show on the scale." * (max(errors) < RESOLUTION / 10)
+    return f"{_trial(line, examples)}: {shown} of the test set by {text.METRIC_NAMES[metric]}.{unresolved}"
+
+
+def _transfer_caption(table: Table) -> str:
+    meshes = sorted({line.trial.transfer.source.mesh for line in table.lines if line.trial.transfer})
+    return f"From mesh {' or '.join(map(str, meshes))} to mesh {table.trial.data.mesh}, with 95% intervals."
+
+
+def _basis_caption(line: Line, examples: Examples) -> str:
+    count = len(examples.basis)
+    return (
+        f"{_trial(line, examples)}: its {count} largest learned basis functions, each scaled to a peak of 1."
+    )
+
+
+def _trial(line: Line, examples: Examples) -> str:
+    return printable(f"{line.label} at n = {examples.trial.n}, seed {examples.trial.seed}")

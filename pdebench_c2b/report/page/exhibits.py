@@ -12,10 +12,10 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pdebench_c2b.files import file_stem
 from pdebench_c2b.report.sheets import Sheet, as_latex
 from pdebench_c2b.report.style import lay_out
 from pdebench_c2b.report.tables import as_csv
+from pdebench_c2b.runtime.files import file_stem
 
 _PREVIEW_PIXELS = 1200
 

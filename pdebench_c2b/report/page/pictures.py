@@ -8,15 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdebench_c2b.bench.examples import pictured_grid
-from pdebench_c2b.bench.leaderboard import Line, Table
-from pdebench_c2b.bench.records import Examples, Result
-from pdebench_c2b.bench.store import Store
-from pdebench_c2b.grid import Array, Grid
+from pdebench_c2b.bench.trial import pictured_grid
+from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.report.fields import draw_field, shown_quantities, value_range
-from pdebench_c2b.report.page.facts import OWN, origin
+from pdebench_c2b.report.page.summaries import OWN, origin
 from pdebench_c2b.report.style import panel_figure
+from pdebench_c2b.results.leaderboard import Line, Table
+from pdebench_c2b.results.records import Examples, Result
+from pdebench_c2b.results.store import Store
 
 RESOLUTION = 1e-6
 """Examples are stored to eight digits, so a smaller relative error would show their rounding."""

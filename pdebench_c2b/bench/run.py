@@ -1,0 +1,128 @@
+"""Run studies: find or generate their data, list their trials, and compute those that the store lacks."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from pdebench_c2b.bench.diagnostics import diagnose
+from pdebench_c2b.bench.plan import Curve, Workplace
+from pdebench_c2b.bench.revisions import with_confirmed_versions
+from pdebench_c2b.bench.study import Study
+from pdebench_c2b.bench.study_data import StudyData, Wanted, require_unseen, training_sizes
+from pdebench_c2b.bench.trial import run_job
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.core.limits import listed, require_memory
+from pdebench_c2b.data.simulation import Simulation, problem_list
+from pdebench_c2b.problems import PAPER_PROBLEMS
+from pdebench_c2b.results.records import Result, Trial
+from pdebench_c2b.runtime.console import notify, progress
+from pdebench_c2b.runtime.files import as_path, require_writable
+from pdebench_c2b.runtime.fingerprint import UNVERSIONED
+from pdebench_c2b.runtime.pool import WorkerError
+
+_COPIES_IN_FLIGHT = 4
+
+DEFAULT_MODELS = ("c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean")
+
+
+def run_studies(studies: Sequence[Study], workplace: Workplace) -> list[Result]:
+    """The result of every trial of `studies`. Missing datasets are generated, and missing trials computed."""
+    # Everything is checked before anything is generated.
+    plans = []
+    for study in studies:
+        wanted = _wanted(study, workplace.data_dir)
+        layouts = {path: layout for each in wanted for path, layout in each.files.items()}
+        sizes = {path: training_sizes(path, layout, listed(study.sizes)) for path, layout in layouts.items()}
+        names = listed(study.models) or DEFAULT_MODELS
+        plans.append((study, wanted, sizes, [workplace.model(name, study) for name in names]))
+    for _, wanted, _, _ in plans:
+        for each in wanted:
+            each.provide(workplace.pool)
+    sources = {path: StudyData.open(path) for path in {path for _, _, sizes, _ in plans for path in sizes}}
+    curves = []
+    for study, _, sizes, models in plans:
+        other = None if study.test_dataset is None else StudyData.open(as_path(study.test_dataset))
+        for path in sizes:
+            source = sources[path]
+            scored = None if other is None or other.data.key == source.data.key else other
+            (scored or source).require_scorable()
+            if scored:
+                _require_same_grids(source, scored)
+                require_unseen(source, scored)
+            curves += [Curve(study, model, source, sizes[path], scored) for model in models]
+    return complete(curves, workplace)
+
+
+def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
+    """The result of every trial of `curves`. A stored one is reused, unless it failed or has no version."""
+    store, curves = workplace.store, with_confirmed_versions(curves, workplace)
+    results: dict[str, Result | None] = {}
+    missing: list[tuple[Curve, list[Trial]]] = []
+    for curve in curves:
+        is_versioned = curve.model.code is None or curve.model.code.version != UNVERSIONED
+        for trials in curve.fits():
+            stored = {trial.name: store.result(trial) for trial in trials if trial.name not in results}
+            results |= stored
+            needed = {
+                name
+                for name, result in stored.items()
+                if result is None or result.failure or not is_versioned
+            }
+            if needed:
+                missing.append((curve, [trial for trial in trials if trial.name in needed]))
+    count = sum(len(trials) for _, trials in missing)
+    notify(f"{len(results)} trials: {len(results) - count} stored, {count} to run")
+    if missing:
+        require_writable(store.folder)
+        for curve, (trial, *_) in missing:
+            size = _COPIES_IN_FLIGHT * curve.fit_bytes(trial.n)
+            require_memory(size, f"Training at n = {trial.n}", "ask for smaller sizes")
+    for source in {curve.source.data.key: curve.source for curve in curves}.values():
+        if store.diagnostics(source.data) is None and source.dataset.n_test:
+            store.save(diagnose(source))
+    tasks = (curve.job(trials) for curve, trials in missing)
+    reported: set[tuple[str, str]] = set()
+    with (
+        progress("Training", count) as advance,
+        contextlib.closing(workplace.pool.map(run_job, tasks, len(missing))) as outcomes,
+    ):
+        for job, outcome in outcomes:
+            if isinstance(outcome, WorkerError):
+                outcome = [Result(trial, failure=str(outcome)) for trial in job.trials]
+            for result in outcome:
+                store.save(result)
+                if not isinstance(result, Result):
+                    continue
+                trial = result.trial
+                results[trial.name] = result
+                if result.failure and (trial.model, result.failure) not in reported:
+                    reported.add((trial.model, result.failure))
+                    notify(f"{trial.model} failed on {trial.data.problem} at n = {trial.n}: {result.failure}")
+            advance(len(job.trials))
+    return [result for result in results.values() if result is not None]
+
+
+def _wanted(study: Study, folder: Path) -> list[Wanted]:
+    files = [as_path(path) for path in listed(study.datasets)]
+    problems = problem_list(study.problems) or ([] if files else list(PAPER_PROBLEMS))
+    if not problems and (
+        listed(study.mesh) or study.settings or study.data_seed or study.train or study.test
+    ):
+        raise BenchError(
+            "A dataset file fixes its own mesh, settings, seed and samples; leave those options out."
+        )
+    simulations = [Simulation.of(problem, study.settings, study.data_seed) for problem in problems]
+    generated = [
+        Wanted.generated(each, listed(study.mesh), folder, study.train, study.test) for each in simulations
+    ]
+    return [*generated, Wanted.given(*files)]
+
+
+def _require_same_grids(source: StudyData, scored: StudyData) -> None:
+    for role in "observation", "target":
+        ours, theirs = (getattr(each.dataset, f"{role}_grid") for each in (source, scored))
+        if not ours.matches(theirs):
+            raise BenchError(
+                f"The {role} of {scored.data.file} ({theirs}) is not on the grid of {source.data.file} ({ours}); "
+                "test on a dataset with the same sensors and mesh."
+            )

@@ -1,0 +1,46 @@
+"""The errors that a user can act on. The command line prints each as one line."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class BenchError(ValueError):
+    """Bad input or a damaged file. The message names the cause and the remedy."""
+
+
+class ConvergenceError(BenchError):
+    """A solver did not reach its tolerance."""
+
+
+def check_format_version(path: object, found: int, known: int) -> None:
+    if found > known:
+        raise BenchError(
+            f"{path} has format version {found}, newer than this release reads ({known}); upgrade pdebench-c2b."
+        )
+
+
+def describe(error: BaseException) -> str:
+    """One line on an error from other people's code, with the last place outside the libraries that it passed."""
+    if isinstance(error, BenchError):
+        return str(error)
+    ours = str(Path(__file__).parents[1])
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [
+        each for each in frames if not each.filename.startswith((ours, sys.prefix, sys.base_prefix, "<"))
+    ]
+    place = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+@contextlib.contextmanager
+def blamed_on(culprit: str) -> Iterator[None]:
+    """Turn an error in a user's code into one line that names it."""
+    try:
+        yield
+    except (BenchError, MemoryError):
+        raise
+    except Exception as error:
+        raise BenchError(f"{culprit} failed: {describe(error)}") from error

@@ -1,0 +1,1 @@
+"""Other people's formats. An import runs formats → source → samples → grids → convert."""

@@ -1,1 +1,0 @@
-"""The parts of `auto`: symmetries, its two networks, and their blend."""

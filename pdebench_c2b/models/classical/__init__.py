@@ -1,0 +1,1 @@
+"""Models that need neither torch nor the equation."""

@@ -1,0 +1,201 @@
+"""Kernel ridge regression."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.limits import require_memory
+from pdebench_c2b.core.settings import Range
+from pdebench_c2b.models.base import Regressor, Rows, State, part, prefixed
+from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, squared_distances
+from pdebench_c2b.models.numerics.scaling import scaled, scalings
+from pdebench_c2b.models.numerics.validation import (
+    Smoother,
+    Unseen,
+    by_size,
+    fit_ridge_in_blocks,
+    leave_out,
+    representatives,
+    sample_sizes,
+    sketch,
+)
+
+# Functions of the distance, less their value at 0: the intercept absorbs it, and wide kernels keep digits.
+KERNELS: tuple[Callable[[Array], Array], ...] = (
+    lambda r: np.expm1(np.log1p(r) - r),  # Matérn 3/2
+    lambda r: np.expm1(-r),  # Matérn 1/2
+    lambda r: np.expm1(np.log1p(r + r**2 / 3) - r),  # Matérn 5/2
+    lambda r: -(r**2) / (1 + r**2),  # inverse quadratic
+    lambda r: np.expm1(-(r**2)),  # Gaussian
+)
+_WIDTHS = (2.0**-4, 2.0**9)
+_SEARCHED_ROWS = 384
+_MOST_EXACT_ROWS = 8192
+_SMALLEST_PENALTY = 1e-12
+
+
+@dataclass(eq=False)
+class Kernel(Regressor):
+    """Kernel ridge with an intercept; leave-one-out chooses the input scaling, kernel, width and penalty.
+
+    With more samples than `centres`, all are fitted in the span of that many (Nyström's method).
+    """
+
+    centres: Annotated[int, Range(ge=2, le=16384)] = 2048
+
+    def _fit(self, rows: Rows, seed: int) -> State:
+        return fit_kernel(rows, self._weights, self.centres)[0]
+
+    def _predict(self, inputs: Array) -> Array:
+        return predict_kernel(self.state, inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    scaling: State
+    kernel: int = 0
+    width: float = 2.0
+    penalty: float = 0.0
+    error: float = np.inf
+
+
+def fit_kernel(rows: Rows, weights: Array, most_centres: int) -> tuple[State, Unseen]:
+    """The state for `predict_kernel`, and the leave-one-out predictions. `weights` are those of a target's cells."""
+    # One row of each group is enough to choose by, as a Gaussian process's settings do not depend on the count.
+    distinct = representatives(rows.groups)
+    chosen = distinct[spread_rows(len(distinct), most_centres)]
+    sample = rows[chosen] if len(chosen) < len(rows) else rows
+    choice = _choose(sample.inputs, sketch(sample.targets, weights), sample_sizes(sample.targets, weights))
+    scaling = choice.scaling | {"gains": choice.scaling["gains"] / choice.width}
+    is_exact = len(distinct) <= most_centres and len(rows) <= max(most_centres, _MOST_EXACT_ROWS)
+    centres = rows.inputs if is_exact else rows.inputs[spread_rows(len(rows), most_centres)]
+    state = prefixed("scaling", scaling) | {
+        "centres": scaled(scaling, centres),
+        "kernel": np.array([choice.kernel]),
+        "penalty": np.array([choice.penalty]),
+    }
+    if not is_exact:
+        return _fit_nystrom(state, rows, weights)
+    # A spectrum keeps more digits, and Cholesky's factor takes a tenth of the time.
+    return (
+        _fit_by_spectrum(state, rows, weights) if len(rows) <= most_centres else _fit_by_cholesky(state, rows)
+    )
+
+
+def _fit_by_spectrum(state: State, rows: Rows, weights: Array) -> tuple[State, Unseen]:
+    gram, mean, penalty = _columns(state, rows.inputs), rows.targets.mean(axis=0), state["penalty"][0]
+    squares, basis = centred_spectrum(gram)
+    if rows.samples < len(rows):  # copies add less than new samples would, so the penalty may have to rise
+        smoother = Smoother(basis, squares, sketch(rows.targets - mean, weights), rows.groups, len(rows))
+        penalty = smoother.best_penalty(sample_sizes(rows.targets, weights), decades=14)[0]
+        state = state | {"penalty": np.array([penalty])}
+    projected = basis.T @ (rows.targets - mean)
+    coefficients = (basis / (squares + penalty)) @ projected
+    fitted = {"coefficients": coefficients, "intercept": mean - gram.mean(axis=0) @ coefficients}
+    return state | fitted, leave_out(
+        basis.__getitem__, squares, projected, penalty, rows.targets, rows.groups
+    )
+
+
+def _fit_by_cholesky(state: State, rows: Rows) -> tuple[State, Unseen]:
+    require_memory(9 * len(rows) ** 2, f"A kernel on {len(rows):,} rows", "lower the setting centres")
+    mean, penalty = rows.targets.mean(axis=0), max(state["penalty"][0], _SMALLEST_PENALTY)
+    while (root := _inverse_root(state, penalty)) is None:
+        penalty *= 100
+    half = blas.dtrmm(1.0, root, (rows.targets - mean).T, side=1, overwrite_b=True)
+    coefficients = blas.dtrmm(1.0, root, half, side=1, trans_a=True, overwrite_b=True).T
+
+    def unseen(asked: Array) -> Array:
+        # Leaving out the rows B changes their residuals to ((K⁻¹)_BB)⁻¹ (K⁻¹Y)_B.
+        predictions = rows.targets[asked]
+        for stack in by_size(rows.groups[asked]):
+            for places in stack:
+                own = root[asked[places]]
+                predictions[places] -= np.linalg.solve(own @ own.T, coefficients[asked[places]])
+        return predictions
+
+    return state | {"coefficients": coefficients, "intercept": mean + 2 * coefficients.sum(axis=0)}, unseen
+
+
+def _inverse_root(state: State, penalty: float) -> Array | None:
+    """The upper triangular R with RRᵀ = (K + penalty)⁻¹, or None if rounding leaves K indefinite."""
+    centres = state["centres"]
+    gram = np.zeros((len(centres), len(centres)))
+    for block in blocks(len(centres), 256):
+        # 1 restores the kernel's value at 0, and another 1 stands for the intercept.
+        gram[block, : block.stop] = kernel_matrix(state, centres[block], centres[: block.stop]) + 2
+    np.fill_diagonal(gram, 2 + penalty)
+    factor, failed = lapack.dpotrf(gram.T, overwrite_a=True)
+    return None if failed else lapack.dtrtri(factor, overwrite_c=True)[0]
+
+
+def _fit_nystrom(state: State, rows: Rows, weights: Array) -> tuple[State, Unseen]:
+    squares, basis = centred_spectrum(kernel_matrix(state, state["centres"], state["centres"]))
+    # In these coordinates the kernel's norm is the Euclidean one, so plain ridge does the rest.
+    kept = squares > 1e-14 * squares[-1]
+    whitening = basis[:, kept] / np.sqrt(squares[kept]) if kept.any() else np.zeros((len(basis), 1))
+    fit = fit_ridge_in_blocks(
+        lambda block: _columns(state, rows.inputs[block]) @ whitening, rows.targets, rows.groups, weights
+    )
+    return state | {"coefficients": whitening @ fit.coefficients, "intercept": fit.intercept}, fit.unseen
+
+
+def predict_kernel(state: State, inputs: Array) -> Array:
+    return _columns(state, inputs) @ state["coefficients"] + state["intercept"]
+
+
+def kernel_matrix(state: State, ours: Array, theirs: Array) -> Array:
+    """The chosen kernel between two sets of scaled observations."""
+    squared = squared_distances(ours, theirs)
+    squared[squared < 1e-13 * squared.mean(axis=1, keepdims=True)] = 0  # a root would magnify rounding error
+    return KERNELS[state["kernel"][0]](np.sqrt(squared, out=squared))
+
+
+def centred_spectrum(gram: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of a kernel matrix on the vectors that sum to zero."""
+    centred = gram - gram.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    # Giving the constant vector a negative eigenvalue keeps it apart from those near zero.
+    squares, basis = np.linalg.eigh(centred - (np.trace(centred) or 1.0) / len(gram))
+    return np.maximum(squares[1:], 0), basis[:, 1:]
+
+
+def _columns(state: State, inputs: Array) -> Array:
+    return kernel_matrix(state, scaled(part("scaling", state), inputs), state["centres"])
+
+
+def _choose(inputs: Array, targets: Array, sizes: Array) -> _Choice:
+    """Search the scalings and then the kernels on a subset, and settle the width and penalty on all rows."""
+    rows = spread_rows(len(inputs), _SEARCHED_ROWS)
+    subset = inputs[rows], targets[rows], sizes[rows]
+    best = min((_best_width(_Choice(each), *subset) for each in scalings(inputs)), key=lambda c: c.error)
+    others = (_best_width(replace(best, kernel=kernel), *subset) for kernel in range(1, len(KERNELS)))
+    best = min(best, *others, key=lambda choice: choice.error)
+    return best if len(rows) == len(inputs) else _best_width(best, inputs, targets, sizes)
+
+
+def _best_width(start: _Choice, inputs: Array, targets: Array, sizes: Array) -> _Choice:
+    """Double or halve the width while the leave-one-out error falls."""
+    points, targets = scaled(start.scaling, inputs), targets - targets.mean(axis=0)
+    distances = np.sqrt(squared_distances(points, points))
+    np.fill_diagonal(distances, 0)
+
+    def tried(width: float) -> _Choice:
+        squares, basis = centred_spectrum(KERNELS[start.kernel](distances / width))
+        smoother = Smoother(basis, squares, targets, np.arange(len(points)), len(points))
+        penalty, error = smoother.best_penalty(sizes, decades=14)
+        return replace(start, width=width, penalty=penalty, error=error)
+
+    best = tried(start.width)
+    for factor in (2, 0.5):
+        while _WIDTHS[0] <= best.width * factor <= _WIDTHS[1]:
+            if (following := tried(best.width * factor)).error >= 0.998 * best.error:
+                break
+            best = following
+        if best.width != start.width:
+            break
+    return best

@@ -1,1 +1,0 @@
-"""The one trainer, the two recipes, and the bases of the neural models."""

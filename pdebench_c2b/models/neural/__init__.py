@@ -1,0 +1,1 @@
+"""The neural models, and the one trainer that they share."""

@@ -1,0 +1,1 @@
+"""The C2BNet paper's experiments, with its claims and figures."""

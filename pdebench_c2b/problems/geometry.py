@@ -1,0 +1,61 @@
+"""Geometry that several problems share: shapes inside the unit square, and its boundary."""
+
+import numpy as np
+
+from pdebench_c2b.core.grid import Array, Axis
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def covered(low: Array, high: Array, cells: int) -> Array:
+    """The fraction of each of `cells` equal cells of [0, 1] that lies in [low, high]: (..., cells)."""
+    left = np.arange(cells)
+    return np.clip(high[..., None] * cells - left, 0, 1) - np.clip(low[..., None] * cells - left, 0, 1)
+
+
+def series(coefficients: Array, basis: Array) -> Array:
+    """Σₖ coefficients[:, k] · basis[k]. One product for each sample keeps its rounding its own."""
+    return (np.ascontiguousarray(coefficients, dtype=float)[:, None, :] @ basis)[:, 0]
+
+
+def gaussian_bumps(parameters: Array, mesh: int) -> Array:
+    """The sum of Gaussian bumps at cell centres; `parameters` is (sample, bump × (x, y, width, height))."""
+    x, y, width, height = np.moveaxis(
+        parameters.reshape(len(parameters), parameters.shape[1] // 4, 4, 1), 2, 0
+    )
+    centres = Axis.cells("x", mesh).points
+    along_x, along_y = (np.exp(-0.5 * ((centres - middle) / width) ** 2) for middle in (x, y))
+    return (height * along_x).transpose(0, 2, 1) @ along_y
+
+
+def draw_objects(rng: np.random.Generator, most: int, ranges: Ranges) -> Array:
+    """One row of uniform parameters for each of `most` objects, of which one to `most` are present.
+
+    The last parameter is an object's strength, and is zero if it is absent.
+    """
+    present = rng.integers(1, most + 1)
+    low, high = np.transpose(list(ranges.values()))
+    objects = low + (high - low) * rng.random((most, len(ranges)))
+    objects[present:, -1] = 0
+    return objects
+
+
+def object_names(most: int, ranges: Ranges) -> tuple[str, ...]:
+    return tuple(f"{parameter}_{k}" for k in range(most) for parameter in ranges)
+
+
+def wall_positions(cells: int) -> Array:
+    """The arc length of each face on the left, right, bottom and top walls, as the solvers order them."""
+    t = (np.arange(cells) + 0.5) / cells
+    return np.stack([4 - t, 1 + t, t, 3 - t])
+
+
+def arc_means(walls: Array, arcs: int) -> Array:
+    """Average values on the walls, (..., 4, cells), over equal arcs: (..., arcs)."""
+    from pdebench_c2b.solvers.sampling import combine, lagrange
+
+    cells = walls.shape[-1]
+    around = walls.reshape(*walls.shape[:-2], 4 * cells)[..., np.argsort(wall_positions(cells).ravel())]
+    integral = np.insert(np.cumsum(around, axis=-1), 0, 0, axis=-1) / cells
+    at_ends = combine(integral, *lagrange(np.linspace(0, 4, 4 * cells + 1), np.linspace(0, 4, arcs + 1), 4))
+    return np.diff(at_ends) * (arcs / 4)

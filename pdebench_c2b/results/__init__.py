@@ -1,0 +1,1 @@
+"""Stored results, their statistics and the leaderboard. Nothing here trains a model."""

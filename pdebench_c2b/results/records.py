@@ -1,0 +1,193 @@
+"""What is stored: a trial, its result, and a dataset's measured properties."""
+
+import hashlib
+import time
+from typing import Any, Literal, Self
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.core.version import __version__
+from pdebench_c2b.models import MODELS
+
+PROTOCOL_VERSION = 1
+"""Raised whenever subsets, noise or metrics change, which outdates every stored trial."""
+
+Region = tuple[tuple[float, float], ...]
+
+_NO_SAMPLE_ERRORS = Raw(b"{}")
+_ONCE_AUGMENTING = "auto", "local-net", "refiner", "symmetric-kernel"
+
+
+class Data(Struct, frozen=True, gc=False):
+    """The dataset that a trial used."""
+
+    checksum: str
+    file: str
+    problem: str
+    mesh: int
+    metric: str
+    latents: int
+    n_train: int
+    simulation: str = field(name="recipe")
+    """A digest of the problem, settings, seed, mesh and sample counts."""
+    sketch: tuple[float, ...]
+    """Sums over some samples. With `simulation`, they recognize the same data after another machine's rounding."""
+    region: Region = ()
+    n_test: int | None = None
+    """None in results of format version 1."""
+    discretization_error: float | None = None
+
+    @property
+    def key(self) -> tuple[str, Region]:
+        """A file may be renamed; its content is what counts."""
+        return self.checksum, self.region
+
+
+class Transfer(Struct, frozen=True, gc=False):
+    method: Literal["finetune", "interpolate"]
+    source: Data
+    pretrain: int | None
+    """The samples for pretraining; None means the trial's own n."""
+
+
+class Trial(Struct, frozen=True, gc=False):
+    data: Data
+    model: str
+    settings: dict[str, Any]
+    version: str
+    n: int
+    seed: int
+    noise: float
+    label_noise: float
+    test_data: Data | None = None
+    """Another dataset whose test split is scored instead."""
+    transfer: Transfer | None = None
+    protocol: int = PROTOCOL_VERSION
+    augment: bool = False
+    test_noise: float | None = None
+    """The noise on the test samples, where it is not `noise`."""
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """Whether a built-in model ran before those declared their versions, when each had a hash of 8 digits."""
+        return len(self.version) == 8 and self.model in {*MODELS.built_in, *_ONCE_AUGMENTING}
+
+    @property
+    def is_augmented(self) -> bool:
+        was_built_in = self.is_from_first_release and self.model in _ONCE_AUGMENTING
+        return self.augment or (was_built_in and self.settings.get("symmetries", True))
+
+    @property
+    def table_key(self) -> tuple[Any, ...]:
+        """Trials are comparable when this is equal."""
+        return *self._experiment, self.test_noise, self.is_augmented
+
+    @property
+    def _experiment(self) -> tuple[Any, ...]:
+        return (
+            self.data.key,
+            self.test_data and self.test_data.key,
+            self.noise,
+            self.label_noise,
+            self.protocol,
+        )
+
+    @property
+    def curve_key(self) -> bytes:
+        """Trials of one table are the same method when this is equal."""
+        transfer = self.transfer and (self.transfer.method, self.transfer.source.key, self.transfer.pretrain)
+        return msgspec.json.encode([self.model, self.settings, self.version, transfer], order="sorted")
+
+    @property
+    def name(self) -> str:
+        # Later fields count only where they are set, so that stored trials keep their names.
+        later = [self.augment, self.test_noise] if self.augment or self.test_noise is not None else []
+        identity = msgspec.json.encode([self._experiment, self.n, self.seed, *later]) + self.curve_key
+        return hashlib.sha256(identity).hexdigest()[:24]
+
+
+class Result(Struct, frozen=True, gc=False):
+    """Errors are means over the test samples, by metric. A failed trial has none."""
+
+    trial: Trial
+    failure: str | None = None
+    errors: dict[str, float] = {}
+    mean_predictor_errors: dict[str, float] = {}
+    test_samples: int = 0
+    knows_the_pde: bool = field(default=False, name="reference")
+    """Such a model is shown but not ranked."""
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    """For each test sample."""
+    parameters: int | None = None
+    choice: str = ""
+    """What the model chose by validation."""
+    device: str = ""
+    """Where the model trained, if it says."""
+    finished: float = field(default_factory=time.time)
+    package_version: str = __version__
+    field_errors: dict[str, list[float]] = {}
+    """For a target of several fields, the error of each."""
+    sample_errors: Raw = _NO_SAMPLE_ERRORS
+    """Left unparsed until it is needed, as it is most of the file."""
+
+    def errors_by_sample(self) -> dict[str, list[float]]:
+        return msgspec.json.decode(self.sample_errors, type=dict[str, list[float]])
+
+    def summary(self, metric: str | None = None) -> Self:
+        """With the errors for each sample in one metric only: by default, the dataset's own."""
+        metric, by_metric = (
+            metric or self.trial.data.metric,
+            msgspec.json.decode(self.sample_errors, type=dict[str, Raw]),
+        )
+        kept = {metric: by_metric[metric]} if metric in by_metric else {}
+        return msgspec.structs.replace(self, sample_errors=Raw(msgspec.json.encode(kept)))
+
+
+class Examples(Struct, frozen=True):
+    """Pictures of one trial, thinned to a few thousand points. Fields are flat, in C order."""
+
+    trial: Trial
+    axes: dict[str, list[Any]]
+    samples: dict[str, int]
+    """The index of the "median" and the "worst" test sample."""
+    truths: dict[str, list[float]]
+    predictions: dict[str, list[float]]
+    basis: list[list[float]]
+    """The first learned basis functions, where the model has any."""
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(*(Axis.at(name, points) for name, points in self.axes.items()))
+
+
+class Diagnostics(Struct, frozen=True):
+    """The quantities in the paper's theory, measured on one dataset."""
+
+    data: Data
+    intrinsic_dimension: float | None
+    d_low: int
+    basis_sizes: list[int]
+    projection_errors: dict[str, list[float]]
+    """By metric, for each basis size. `zeta` is the largest absolute error, as in the paper."""
+
+    @property
+    def name(self) -> str:
+        return diagnostics_name(self.data)
+
+    def floor(self, metric: str) -> float | None:
+        """The error left by the best basis of `d_low` functions."""
+        if self.d_low not in self.basis_sizes:
+            return None
+        return self.projection_errors[metric][self.basis_sizes.index(self.d_low)]
+
+
+def diagnostics_name(data: Data) -> str:
+    return hashlib.sha256(msgspec.json.encode(data.key)).hexdigest()[:24]
+
+
+def rounded(values: Array, digits: int) -> list[float]:
+    """Flat, and short when written as JSON."""
+    return [float(f"{value:.{digits}g}") for value in values.ravel().tolist()]

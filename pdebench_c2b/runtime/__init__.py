@@ -1,0 +1,1 @@
+"""What a command runs on: safe files, the console, workers, and users' code."""

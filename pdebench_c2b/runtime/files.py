@@ -1,0 +1,117 @@
+"""Write files so that a crash, a full disk or a second command never leaves a damaged one."""
+
+import contextlib
+import filecmp
+import glob
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from pdebench_c2b.core.errors import BenchError
+from pdebench_c2b.runtime.console import notify
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise BenchError(f"Expected a path, not {path!r}.")
+    return Path(path).expanduser()
+
+
+def existing_file(path: PathLike) -> Path:
+    path = as_path(path)
+    if not path.is_file():
+        raise BenchError(
+            f"{path} is a folder; name a file." if path.is_dir() else f"There is no file {path}."
+        )
+    return path
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether the file starts as safetensors does: with a length, then JSON."""
+    with path.open("rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
+def require_file_name(path: Path) -> None:
+    if path.is_dir():
+        raise BenchError(f"{path} is a folder; name the file to write.")
+
+
+def require_writable(folder: Path) -> None:
+    """Find out before long work, not after it."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+def file_stem(name: str) -> str:
+    """A name made safe as part of a file name: it cannot leave its folder or hide in it."""
+    return re.sub(r"[^\w+=-]+", "_", name).strip("_-")[:80] or "unnamed"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write into a clear error."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise BenchError(f"Cannot write {path}: {cause}. Make room, or choose a writable folder.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `path` if the block succeeds."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            if not overwrite and path.exists() and not filecmp.cmp(temporary, path, shallow=False):
+                raise already_exists(path)
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def already_exists(path: Path) -> BenchError:
+    return BenchError(f"{path} exists with other content; choose another name, or replace it with --force.")
+
+
+@contextlib.contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Wait until no other command is writing `path`, and clear what a killed one left behind."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            notify(f"Waiting for another command that is writing {path}")
+            lock.acquire()
+    try:
+        for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
+            leftover.unlink()
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # filelock notices a removed lock file and takes a new one
+            Path(lock.lock_file).unlink()
+        lock.release()
+
+
+@contextlib.contextmanager
+def output_file(path: Path, force: bool) -> Iterator[Path]:
+    """`replacing` for a file that the user named: other content is kept unless `force` is set."""
+    require_file_name(path)
+    with exclusive(path), replacing(path, overwrite=force) as temporary:
+        yield temporary

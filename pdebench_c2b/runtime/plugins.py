@@ -1,0 +1,110 @@
+"""Find a problem or model class by name, as `file.py:Class`, as `module:Class`, or by entry point."""
+
+import ast
+import difflib
+import importlib
+import importlib.resources
+import secrets
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import cast
+
+from pdebench_c2b.core.errors import BenchError, blamed_on
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    cls: type
+    module: str
+    """Where the user pointed, which is not `cls.__module__` for a class made by a function."""
+
+
+@dataclass(frozen=True)
+class Registry:
+    """Built-in names, each with its `module:Class` inside `package`. Nothing is imported until asked for."""
+
+    kind: str
+    package: str
+    built_in: dict[str, str]
+
+    def installed(self) -> dict[str, str]:
+        """The entry points in the group that is named as our package, such as `pdebench_c2b.models`."""
+        from importlib.metadata import entry_points
+
+        return {entry.name.lower(): entry.value for entry in entry_points(group=self.package)}
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.built_in, *self.installed()]))
+
+    def summary(self, name: str) -> str:
+        """The first line of a built-in class's docstring, read without importing it."""
+        module, _, class_name = self.built_in[name].partition(":")
+        source = (
+            importlib.resources.files(self.package).joinpath(f"{module.replace('.', '/')}.py").read_bytes()
+        )
+        cls = next(node for node in ast.parse(source).body if getattr(node, "name", "") == class_name)
+        return (ast.get_docstring(cast(ast.ClassDef, cls)) or "").partition("\n")[0]
+
+    def find(self, asked: str | type) -> Plugin:
+        if isinstance(asked, type):
+            return self._named(asked, asked.__name__, asked.__module__)
+        if not isinstance(asked, str):
+            raise BenchError(f"A {self.kind} is a name or a class, not {asked!r}.")
+        if ":" in asked:
+            cls, module = self._load(asked.strip())
+            return self._named(cls, asked.rpartition(":")[2].strip(), module)
+        name = asked.strip().lower()
+        if name in self.built_in:
+            return Plugin(name, *self._load(f"{self.package}.{self.built_in[name]}"))
+        if location := self.installed().get(name):
+            return Plugin(name, *self._load(location))
+        close = difflib.get_close_matches(name, self.names(), n=1)
+        raise BenchError(
+            f"Unknown {self.kind} {asked!r}"
+            + (f" (did you mean {close[0]}?)" if close else "")
+            + f". Choose from {', '.join(self.names())}, or give your own as FILE.py:Class."
+        )
+
+    def _named(self, cls: type, class_name: str, module: str) -> Plugin:
+        location = f"{cls.__module__}:{cls.__name__}"
+        for name, ours in self.built_in.items():
+            if location == f"{self.package}.{ours}":
+                return Plugin(name, cls, cls.__module__)
+        # An inherited name would pass a subclass off as its parent.
+        name = given if isinstance(given := vars(cls).get("name"), str) else class_name
+        return Plugin(f"user-{name}" if name.lower() in self.built_in else name, cls, module)
+
+    def _load(self, location: str) -> tuple[type, str]:
+        place, _, class_name = (part.strip() for part in location.rpartition(":"))
+        with blamed_on(f"Loading {place}"):
+            module = _run_file(Path(place)) if place.endswith(".py") else _import(place)
+        cls = getattr(module, class_name, None)
+        if not isinstance(cls, type):
+            classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+            raise BenchError(f"{place} has no class {class_name!r}; it has {', '.join(classes) or 'none'}.")
+        return cls, module.__name__
+
+
+def _import(name: str) -> ModuleType:
+    if not name.startswith("pdebench_c2b.") and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # as under `python -m`
+    return importlib.import_module(name)
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Run the file as it is now: Python's import caches would miss an edit."""
+    import cloudpickle
+
+    path = path.expanduser().resolve()
+    code = compile(path.read_bytes(), path, "exec")
+    module = ModuleType(f"c2b_plugin_{secrets.token_hex(6)}")
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    sys.modules[module.__name__] = module
+    exec(code, vars(module))
+    cloudpickle.register_pickle_by_value(module)  # workers need no copy of the file
+    return module

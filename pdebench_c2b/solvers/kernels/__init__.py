@@ -1,0 +1,1 @@
+"""What the solvers share: vector lanes, linear solvers and argument checks."""

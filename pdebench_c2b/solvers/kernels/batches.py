@@ -1,0 +1,92 @@
+"""Moving batches into and out of the lanes that the kernels compute on."""
+
+import contextlib
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from numba import types
+from numpy.typing import DTypeLike
+
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.limits import require_memory
+from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.simd import LANES
+
+T = TypeVar("T")
+
+_CACHE_LINE = 64
+_KEPT_BYTES = 2**26
+_shelf: dict[Callable[..., Any], tuple[Hashable, Any]] = {}
+
+
+def require_room(vectors: float, results: float) -> None:
+    """Refuse a solve whose work space of real `vectors` and whose real `results` would not fit in memory."""
+    require_memory(8.0 * (LANES * vectors + results), "This solve", "lower the resolution or the batch size")
+
+
+def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
+    """Zeros of shape (*shape, LANES), placed so that no vector straddles two cache lines."""
+    size = math.prod(shape) * LANES * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE, dtype=np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(*shape, LANES)
+
+
+def lane_groups(count: int) -> Iterator[Array]:
+    """The indices of `count` systems, at most `LANES` at a time."""
+    for start in range(0, count, LANES):
+        yield np.arange(start, min(start + LANES, count))
+
+
+def pack(batch: Array, group: Array, into: Array) -> None:
+    """Put the lines or planes `batch[group]` into the lanes. Spare lanes repeat the last of them."""
+    if batch.ndim == 2:
+        batch, into = batch[:, None], into[None]
+    _pack(batch, group.take(range(LANES), mode="clip"), into)
+
+
+def unpack(values: Array, group: Array, into: Array) -> None:
+    """The reverse of `pack`."""
+    if into.ndim == 2:
+        values, into = values[None], into[:, None]
+    _unpack(values, group, into)
+
+
+@contextlib.contextmanager
+def workspace(build: Callable[..., T], *key: Hashable, vectors: float, results: float) -> Iterator[T]:
+    """Lend `build(*key)`, and keep a small one for the next call: fresh memory costs as much as a solve.
+
+    It is off the shelf while in use, so threads never share one, and a failed solve never returns it.
+    """
+    require_room(vectors, results)
+    kept_key, space = _shelf.pop(build, (None, None))
+    if kept_key != key:
+        space = build(*key)
+    yield space
+    if 8 * LANES * vectors <= _KEPT_BYTES:
+        _shelf[build] = key, space
+
+
+def _pack_planes(batch: Array, group: Array, into: Array) -> None:
+    for i in range(batch.shape[1]):
+        for lane in range(LANES):
+            row = batch[group[lane], i]
+            for j in range(len(row)):
+                into[i, j, lane] = row[j]
+
+
+def _unpack_planes(values: Array, group: Array, into: Array) -> None:
+    for i in range(into.shape[1]):
+        for lane in range(len(group)):
+            row = into[group[lane], i]
+            for j in range(len(row)):
+                row[j] = values[i, j, lane]
+
+
+# One signature for every layout, broadcast arrays included.
+_SIGNATURE = types.void(
+    types.Array(types.float64, 3, "A", readonly=True), types.intp[::1], types.float64[:, :, :]
+)
+_pack, _unpack = kernel(_pack_planes, _SIGNATURE), kernel(_unpack_planes, _SIGNATURE)

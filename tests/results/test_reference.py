@@ -1,0 +1,51 @@
+"""The shipped results must still be those of today's data and protocol."""
+
+import tomllib
+
+import numpy as np
+import pytest
+
+import pdebench_c2b as c2b
+from pdebench_c2b.bench.model_spec import ModelSpec
+from pdebench_c2b.bench.study_data import StudyData
+from pdebench_c2b.problems import PROBLEMS
+from pdebench_c2b.results.records import PROTOCOL_VERSION
+from pdebench_c2b.results.reference import load_reference
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return load_reference().results
+
+
+def test_it_covers_every_problem_and_model_of_its_study_without_a_failure(shipped, root):
+    models = tomllib.loads((root / "baselines" / "reference.toml").read_text())["models"]
+    covered = {(result.trial.data.problem, result.trial.model) for result in shipped}
+    assert covered == {(problem, model) for problem in PROBLEMS.built_in for model in models}
+    assert not any(result.failure for result in shipped)
+
+
+def test_it_carries_todays_versions(shipped):
+    for model, augment, version, protocol in {
+        (each.trial.model, each.trial.augment, each.trial.version, each.trial.protocol) for each in shipped
+    }:
+        assert (version, protocol) == (ModelSpec.of(model, augment=augment).version, PROTOCOL_VERSION), model
+
+
+@pytest.mark.parametrize("problem", PROBLEMS.built_in)
+def test_its_samples_are_those_that_are_generated_now(shipped, empty, problem):
+    theirs = next(result.trial.data for result in shipped if result.trial.data.problem == problem)
+    ours = StudyData.open(c2b.generate(problem, train=16, test=16, workers=1)[0]).data
+    np.testing.assert_allclose(ours.sketch, theirs.sketch, rtol=1e-6)
+
+
+def test_a_users_model_is_ranked_among_it_on_the_same_subsets_and_noise(empty, bench):
+    (empty / "mine.py").write_text(
+        "from pdebench_c2b.models.classical.linear import Ridge\nclass Mine(Ridge): ..."
+    )
+    bench("run --problem elliptic --model mine.py:Mine --noise 0.01 --sizes 360")
+    rows = bench.frame("leaderboard --reference").query("n == 360").set_index("model")
+    assert rows.error["Mine"] == pytest.approx(rows.error["ridge"], rel=1e-5)
+    assert rows.ci_high["Mine"] == pytest.approx(rows.ci_high["ridge"], rel=1e-3)
+    assert abs(rows["rank"]["Mine"] - rows["rank"]["ridge"]) <= 1
+    assert {"c2bnet", "deeponet", "kernel"} < set(rows.index)
