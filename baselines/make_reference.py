@@ -12,7 +12,7 @@ from pdebench_c2b.results import reference
 from pdebench_c2b.results.selection import stored_tables
 
 HERE = Path(__file__).parent
-HEADLINE_MODELS = "auto", "fno", "c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean"
+HEADLINE_MODELS = "c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean"
 
 
 def main(folder: Path) -> None:

@@ -48,6 +48,8 @@ class TrialsFailedError(BenchError):
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a study leaves to show."""
+
     tables: Sequence[Table]
     """Every stored result that is comparable with the study's."""
     failed: int
@@ -59,6 +61,8 @@ class Outcome:
 
 
 class WorkOptions(TypedDict, total=False):
+    """Where a study keeps its files and does its work, as the command line's options of these names."""
+
     data_dir: PathLike
     results_dir: PathLike
     workers: int | None
@@ -67,6 +71,8 @@ class WorkOptions(TypedDict, total=False):
 
 
 class StudyOptions(WorkOptions, total=False):
+    """The fields of a `Study` that `run` and `transfer` share."""
+
     sizes: OneOrMore[int]
     seeds: int
     noise: OneOrMore[float]
@@ -141,12 +147,13 @@ def workplace(
     scheduler: str | None = None,
     device: Device = "auto",
 ) -> Workplace:
+    """The `WorkOptions` with their defaults, checked."""
     store = Store(as_path(results_dir))
     return Workplace(as_path(data_dir), store, Pool(workers, scheduler), choice("device", device, Device))
 
 
 def study_outcome(config: PathLike | None = None, **options: Any) -> Outcome:
-    """Options that are given override those in the study file `config`."""
+    """Run a study. The options are the fields of `Study` and `WorkOptions`, and override the study file `config`."""
     described = _taken(options, Study)
     place = _remaining_workplace(options)
     studies = [Study(**described)] if config is None else read_studies(config, described)
@@ -154,6 +161,7 @@ def study_outcome(config: PathLike | None = None, **options: Any) -> Outcome:
 
 
 def transfer_outcome(**options: Any) -> Outcome:
+    """Run a transfer. The options are the fields of `Study`, of `Move` and of `WorkOptions`."""
     study, move = Study(**_taken(options, Study)), Move(**_taken(options, Move))
     place = _remaining_workplace(options)
     return _outcome(run_transfer(study, move, place), place.store, "transfer.png")
@@ -162,6 +170,7 @@ def transfer_outcome(**options: Any) -> Outcome:
 def reproduction_outcome(
     quick: bool = False, seeds: int | None = None, data_seed: int = 0, **options: Any
 ) -> tuple[Sheet, Outcome]:
+    """Run the paper's experiments and save their figures. Return the table of claims too."""
     place = _remaining_workplace(options)
     run = run_experiments(place, quick, seeds, data_seed)
     folder, claims = place.store.folder / ("reproduce-quick" if quick else "reproduce"), claims_sheet(run)

@@ -1,1 +1,1 @@
-"""Trials, sweeps, transfer, metrics, the result store and statistics."""
+"""The protocol and its metrics, studies run as trials, transfer, and checkpoints."""

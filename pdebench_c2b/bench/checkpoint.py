@@ -55,9 +55,11 @@ class Checkpoint:
         return self.model.model if isinstance(self.model, Augmented) else self.model
 
     def predict(self, observation: Array) -> Array:
+        """Targets (sample, *mesh) for observations (sample, *sensors), with no check of their range."""
         return self.model.predict(observation)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
+        """Write it to `path`. A file with other content is replaced only with `force`."""
         layout = self.model.layout
         grids = layout.grids
         arrays = prefixed("state", self.model.state)
@@ -90,6 +92,7 @@ class _Header(msgspec.Struct):
 
 
 def load_checkpoint(path: PathLike) -> Checkpoint:
+    """Read a checkpoint of any released format, after checking its checksum. It runs no code from the file."""
     path = existing_file(path)
     require_memory(2 * path.stat().st_size, f"Loading {path}", "use a machine with more")
     try:
@@ -143,13 +146,6 @@ def _restored(path: Path, header: _Header, state: State) -> Regressor:
     model: Regressor = configure(cls, settings, header.model)
     model.state = state
     return model
-
-
-def require_built_in(name: str) -> None:
-    if name not in MODELS.built_in:
-        raise BenchError(
-            f"Only built-in models have checkpoints, as a file never names code to load; {name} is not one."
-        )
 
 
 def _checksum(header: str, arrays: dict[str, Array]) -> str:

@@ -14,8 +14,9 @@ _NEIGHBOURS = 5
 _BASIS_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 
-def diagnose(source: StudyData) -> Diagnostics:
-    dataset = source.dataset
+def diagnose(opened: StudyData) -> Diagnostics:
+    """Measure a dataset on up to 1,024 of its noise-free samples."""
+    dataset = opened.dataset
     d_low = dataset.provenance.basis_size
     count = min(_MOST_SAMPLES, max(4 * d_low, 64, _MOST_VALUES // dataset.target_grid.size))
     train, test = dataset.train.target[:count], dataset.test.target[: count // 2]
@@ -24,7 +25,7 @@ def diagnose(source: StudyData) -> Diagnostics:
     errors = projection_errors(train, test, dataset.target_grid, sizes) if len(test) else {}
     observation = dataset.train.observation[:_MOST_SAMPLES]
     dimension = intrinsic_dimension(observation / _units(observation, dataset.observation_grid))
-    return Diagnostics(source.data, dimension, d_low, sizes if errors else [], errors)
+    return Diagnostics(opened.data, dimension, d_low, sizes if errors else [], errors)
 
 
 def intrinsic_dimension(samples: Array) -> float | None:

@@ -49,6 +49,7 @@ def has_relative_error(truth: Array, grid: Grid | Array) -> Array:
 
 
 def require_nonzero(truth: Array, grid: Grid | Array) -> None:
+    """Refuse targets (sample, *grid.shape) of which one has no relative error."""
     if (zero := np.flatnonzero(~has_relative_error(truth, grid))).size:
         what = "The target" if _weights_by_field(grid).shape[1] == 1 else "A field"
         raise BenchError(

@@ -28,6 +28,8 @@ ModelLike: TypeAlias = str | type | Mapping[str, Any] | Model
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """All that a worker needs to build a model, and all that names it in a trial."""
+
     name: str
     cls: type
     settings: dict[str, Any]
@@ -46,6 +48,7 @@ class ModelSpec:
         device: Device = "auto",
         augment: bool = False,
     ) -> Self:
+        """Find and check a model. `recipe` applies if the model has that setting and does not give it itself."""
         asked, settings = _split(model)
         plugin = MODELS.find(asked)
         for method in "fit", "predict":
@@ -71,6 +74,7 @@ class ModelSpec:
             importlib.import_module("torch")
 
     def build(self) -> Any:
+        """A new, unfitted model on its device, wrapped in the augmentation if that was asked for."""
         model = self.cls(**self.settings)
         if hasattr(model, "use_device"):
             model.use_device(self.device)

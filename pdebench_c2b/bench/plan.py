@@ -28,6 +28,7 @@ class Workplace:
     device: Device = "auto"
 
     def model(self, model: ModelLike, study: Study) -> ModelSpec:
+        """`model` as `study` trains it here."""
         spec = ModelSpec.of(model, study.recipe, self.device, study.augment)
         if self.pool.scheduler is None:
             spec.build()  # refuses a device that this machine lacks
@@ -40,7 +41,7 @@ class Curve:
 
     study: Study
     model: ModelSpec
-    source: StudyData
+    trained_on: StudyData
     sizes: Sequence[int]
     scored: StudyData | None = None
     """Another dataset to test on."""
@@ -52,12 +53,12 @@ class Curve:
         """The trials, grouped by the fit that they share. Long fits go first, to keep all workers busy."""
         old, model, study = self.pretrained_on, self.model, self.study
         transfers = [Transfer(method, old.data, self.pretrain) for method in self.methods] if old else [None]
-        method = self.source.data, model.name, as_json(model.settings), model.version
+        method = self.trained_on.data, model.name, as_json(model.settings), model.version
         test_data = self.scored.data if self.scored else None
         # Simulations are stored without noise, but imported samples may be measurements that have their own.
         is_measured = self.scored is not None and self.scored.dataset.provenance.origin == "imported"
         for n in sorted(self.sizes, reverse=True):
-            for noise in listed(study.noise) or [self.source.dataset.provenance.noise]:
+            for noise in listed(study.noise) or [self.trained_on.dataset.provenance.noise]:
                 rest: dict[str, Any] = {
                     "augment": model.augment,
                     "test_noise": 0.0 if is_measured and noise else None,
@@ -69,17 +70,19 @@ class Curve:
                     ]
 
     def fit_bytes(self, n: int) -> int:
-        dataset = self.source.dataset
+        """The size of the samples that one job at `n` carries."""
+        dataset = self.trained_on.dataset
         return (n + dataset.n_test) * dataset.sample_bytes
 
     def job(self, trials: list[Trial]) -> Job:
-        trial, scored = trials[0], (self.scored or self.source).dataset
+        """One group of `fits`, with its own noisy copies of the samples."""
+        trial, scored = trials[0], (self.scored or self.trained_on).dataset
         draw = trial.seed, trial.noise, trial.label_noise
         old = self.pretrained_on
         return Job(
             trials,
             self.model,
-            training_set(self.source.dataset, trial.n, *draw),
+            training_set(self.trained_on.dataset, trial.n, *draw),
             scored_observations(
                 scored, trial.seed, trial.noise if trial.test_noise is None else trial.test_noise
             ),

@@ -25,6 +25,7 @@ def training_indices(available: int, n: int, seed: int) -> Array:
 
 
 def training_set(data: Dataset, n: int, seed: int, noise: float, label_noise: float) -> Dataset:
+    """What a model is given: the `n` samples of `seed`, with noise on the observations and the targets."""
     subset = data.training_subset(training_indices(data.n_train, n, seed))
     return replace(
         subset,
@@ -36,6 +37,7 @@ def training_set(data: Dataset, n: int, seed: int, noise: float, label_noise: fl
 
 
 def scored_observations(data: Dataset, seed: int, noise: float) -> Array:
+    """The test observations (sample, *sensors), with the noise of `seed`."""
     return _with_noise(
         np.array(data.test.observation), data.observation_grid, noise, seed, _Stream.TEST_NOISE
     )

@@ -14,6 +14,7 @@ from pdebench_c2b.bench.trial import run_job
 from pdebench_c2b.results.records import Result, Trial
 from pdebench_c2b.results.statistics import ROUNDING_ERROR
 from pdebench_c2b.runtime.console import notify
+from pdebench_c2b.runtime.fingerprint import UNVERSIONED
 from pdebench_c2b.runtime.pool import WorkerError
 
 _SAME_ERROR = 1e-6
@@ -31,9 +32,7 @@ def with_confirmed_versions(curves: Sequence[Curve], workplace: Workplace) -> li
     for key, model in owners.items():
         own = [curve for curve in curves if curve.model is model]
         pattern = re.compile(re.escape(model.version) + r"(?:-r(\d+))?")
-        # Two classes with one name, made by one function, say, must not share their results.
-        rivals = [each for each in settled.values() if each.cls is not model.cls and each.name == model.name]
-        taken = {each.version for each in rivals if each.settings == model.settings}
+        taken = {each.version for each in settled.values() if _are_namesakes(each, model)}
         known = {each.trial.version for each in stored if each.trial.model == model.name} | taken
         revisions = {int(match[1] or 1): match[0] for match in map(pattern.fullmatch, known) if match}
         refitted: dict[str, Result] = {}
@@ -48,6 +47,14 @@ def with_confirmed_versions(curves: Sequence[Curve], workplace: Workplace) -> li
                 notify(f"{model.name} no longer gives its stored errors, so it is run as version {version}")
         settled[key] = replace(model, version=version)
     return [replace(curve, model=settled.get(id(curve.model), curve.model)) for curve in curves]
+
+
+def _are_namesakes(one: ModelSpec, other: ModelSpec) -> bool:
+    """Whether two classes would share their trials, as those that one function makes do."""
+    # A file is run anew each time that it is named, and gives another object for the same class.
+    is_live = other.code is not None and other.code.version == UNVERSIONED
+    is_same = one.cls is other.cls if is_live else one.cls.__qualname__ == other.cls.__qualname__
+    return not is_same and (one.name, one.settings, one.code) == (other.name, other.settings, other.code)
 
 
 def _confirms(

@@ -38,18 +38,18 @@ def run_studies(studies: Sequence[Study], workplace: Workplace) -> list[Result]:
     for _, wanted, _, _ in plans:
         for each in wanted:
             each.provide(workplace.pool)
-    sources = {path: StudyData.open(path) for path in {path for _, _, sizes, _ in plans for path in sizes}}
+    by_path = {path: StudyData.open(path) for path in {path for _, _, sizes, _ in plans for path in sizes}}
     curves = []
     for study, _, sizes, models in plans:
         other = None if study.test_dataset is None else StudyData.open(as_path(study.test_dataset))
         for path in sizes:
-            source = sources[path]
-            scored = None if other is None or other.data.key == source.data.key else other
-            (scored or source).require_scorable()
+            opened = by_path[path]
+            scored = None if other is None or other.data.key == opened.data.key else other
+            (scored or opened).require_scorable()
             if scored:
-                _require_same_grids(source, scored)
-                require_unseen(source, scored)
-            curves += [Curve(study, model, source, sizes[path], scored) for model in models]
+                _require_same_grids(opened, scored)
+                require_unseen(opened, scored)
+            curves += [Curve(study, model, opened, sizes[path], scored) for model in models]
     return complete(curves, workplace)
 
 
@@ -77,9 +77,9 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
         for curve, (trial, *_) in missing:
             size = _COPIES_IN_FLIGHT * curve.fit_bytes(trial.n)
             require_memory(size, f"Training at n = {trial.n}", "ask for smaller sizes")
-    for source in {curve.source.data.key: curve.source for curve in curves}.values():
-        if store.diagnostics(source.data) is None and source.dataset.n_test:
-            store.save(diagnose(source))
+    for opened in {curve.trained_on.data.key: curve.trained_on for curve in curves}.values():
+        if store.diagnostics(opened.data) is None and opened.dataset.n_test:
+            store.save(diagnose(opened))
     tasks = (curve.job(trials) for curve, trials in missing)
     reported: set[tuple[str, str]] = set()
     with (
@@ -118,11 +118,11 @@ def _wanted(study: Study, folder: Path) -> list[Wanted]:
     return [*generated, Wanted.given(*files)]
 
 
-def _require_same_grids(source: StudyData, scored: StudyData) -> None:
+def _require_same_grids(opened: StudyData, scored: StudyData) -> None:
     for role in "observation", "target":
-        ours, theirs = (getattr(each.dataset, f"{role}_grid") for each in (source, scored))
+        ours, theirs = (getattr(each.dataset, f"{role}_grid") for each in (opened, scored))
         if not ours.matches(theirs):
             raise BenchError(
-                f"The {role} of {scored.data.file} ({theirs}) is not on the grid of {source.data.file} ({ours}); "
+                f"The {role} of {scored.data.file} ({theirs}) is not on the grid of {opened.data.file} ({ours}); "
                 "test on a dataset with the same sensors and mesh."
             )

@@ -1,4 +1,4 @@
-"""A sweep's description, from arguments or a TOML file."""
+"""A study's description, from arguments or a TOML file."""
 
 import dataclasses
 import tomllib
@@ -62,16 +62,16 @@ class Study:
 
 
 def read_studies(path: PathLike, overrides: Mapping[str, Any]) -> list[Study]:
-    """Top-level keys describe a sweep. Each `[[sweep]]` table is a sweep of its own that inherits them."""
+    """Top-level keys describe a study. Each `[[sweep]]` table is a study of its own that inherits them."""
     path = existing_file(path)
     try:
         shared = _fields(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
-        sweeps = [_fields(sweep, path.parent) for sweep in listed(shared.pop("sweep", None))] or [{}]
-        if any("sweep" in sweep for sweep in sweeps):
+        tables = [_fields(table, path.parent) for table in listed(shared.pop("sweep", None))] or [{}]
+        if any("sweep" in table for table in tables):
             raise BenchError("a [[sweep]] cannot hold another.")
-        if not shared and not all(sweeps):
-            raise BenchError('nothing is set for a sweep; give at least one key, such as models = ["ridge"].')
-        return [Study(**_merged(shared, sweep, overrides)) for sweep in sweeps]
+        if not shared and not all(tables):
+            raise BenchError('nothing is set; give at least one key, such as models = ["ridge"].')
+        return [Study(**_merged(shared, table, overrides)) for table in tables]
     except UnicodeDecodeError:
         raise BenchError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -93,7 +93,7 @@ def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def _fields(table: object, folder: Path) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise BenchError("write each sweep as a [[sweep]] table.")
+        raise BenchError("write each study as a [[sweep]] table.")
     known = [field.name for field in dataclasses.fields(Study)]
     fields: dict[str, Any] = {}
     for typed, value in table.items():

@@ -32,11 +32,14 @@ _SKETCHED_SAMPLES = 16
 
 @dataclass(frozen=True)
 class StudyData:
+    """An open dataset, with the record of it that each trial stores."""
+
     dataset: Dataset
     data: Data
 
     @classmethod
     def open(cls, path: Path, region: Region = ()) -> Self:
+        """Read and check a file. With a `region`, its targets are cropped to that box."""
         dataset = load(path, lazy=existing_file(path).stat().st_size > _IN_MEMORY_BYTES)
         if region:
             grid, index = dataset.target_grid.crop(region)
@@ -53,6 +56,7 @@ class StudyData:
         return cls(dataset, Data(dataset.checksum, path.name, *described, *rest))
 
     def require_scorable(self) -> None:
+        """Refuse a test split that is empty, has a vanishing target or repeats training samples."""
         if not self.dataset.n_test:
             raise BenchError(f"{self.data.file} has no test samples; generate or import it with --test.")
         require_nonzero(self.dataset.test.target[:], self.dataset.target_grid)
@@ -68,6 +72,7 @@ class Wanted:
 
     @classmethod
     def given(cls, *paths: Path) -> Self:
+        """Files that must exist already."""
         return cls({path: read_layout(path)[0] for path in paths})
 
     @classmethod
@@ -83,6 +88,7 @@ class Wanted:
         return cls(planned_files(simulation, meshes, *counts, folder), simulation)
 
     def provide(self, pool: Pool) -> None:
+        """Generate or extend the files that need it."""
         if self.simulation is not None:
             write_files(self.simulation, self.files, pool)
 
@@ -144,7 +150,7 @@ def training_sizes(path: Path, layout: Layout, asked: Sequence[int]) -> list[int
 
 
 def require_unseen(train: StudyData, test: StudyData) -> None:
-    """Refuse test samples that repeat training samples. Both sources have the same sensors, and may be one."""
+    """Refuse test samples that repeat training samples. Both datasets have the same sensors, and may be one."""
     parts = train.dataset.train, test.dataset.test
 
     def sketched(role: str) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint, require_built_in
+from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint
 from pdebench_c2b.bench.metrics import has_relative_error
 from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec
 from pdebench_c2b.bench.protocol import scored_observations, training_set
@@ -48,7 +48,10 @@ def train(
 ) -> Checkpoint:
     """Fit a built-in model as a trial would, by default to all training samples, and save it as `out`."""
     spec = ModelSpec.of(model, choice("recipe", recipe, Recipe), choice("device", device, Device), augment)
-    require_built_in(spec.name)
+    if spec.code is not None:
+        raise BenchError(
+            f"Only built-in models have checkpoints, as a file never names code to load; {spec.name} is not one."
+        )
     samples, training = _training(spec, dataset, n, seed, noise, label_noise)
     spec.import_torch_if_used()
     unfitted = Checkpoint(spec.name, spec.build(), (training,), samples.observed_range)
@@ -153,13 +156,13 @@ def _loaded(checkpoint: Checkpoint | PathLike) -> Checkpoint:
 def _training(
     spec: ModelSpec, dataset: PathLike, n: int | None, seed: int, noise: float | None, label_noise: float
 ) -> tuple[Dataset, Training]:
-    source = StudyData.open(as_path(dataset))
-    data = source.dataset
+    opened = StudyData.open(as_path(dataset))
+    data = opened.dataset
     n = max(data.n_train, 1) if n is None else whole_number("n", n, 1, MAX_SAMPLES)
     training_sizes(Path(dataset), data, [n])
     noise = noise_level("noise", data.provenance.noise if noise is None else noise)
     draw = n, whole_number("seed", seed, 0, MAX_SEED), noise, noise_level("label_noise", label_noise)
-    return training_set(data, *draw), Training(spec.version, source.data, *draw)
+    return training_set(data, *draw), Training(spec.version, opened.data, *draw)
 
 
 def _kept(planned: Checkpoint, fit: Callable[[], Any], out: PathLike | None, force: bool) -> Checkpoint:

@@ -28,6 +28,8 @@ _MASK = "mask"  # kept beside the truths, as JSON has no NaN
 
 @dataclass(frozen=True)
 class Job:
+    """One fit and the trials that are scored from it. It carries its samples, so a worker needs no file."""
+
     trials: list[Trial]
     model: ModelSpec
     train: Dataset

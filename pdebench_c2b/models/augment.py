@@ -31,6 +31,7 @@ class Augmented:
     """Until it is fitted, the model's own."""
 
     def fit(self, train: Dataset, seed: int = 0) -> Self:
+        """Find the symmetries of the training split, and fit the model to at most 8,192 samples and images."""
         self.model.fit(self._with_images(train), seed)
         return self
 
@@ -41,6 +42,7 @@ class Augmented:
         return child
 
     def predict(self, observation: Array) -> Array:
+        """Predict up to eight images of each observation, map the predictions back, and average them."""
         if len(self.symmetries) < 2 or np.shape(observation)[1:] != self.layout.observation_grid.shape:
             return self.model.predict(observation)  # which refuses a wrong shape in its own words
         observation = np.asarray(observation, dtype=float)

@@ -23,13 +23,17 @@ _PREDICTION_BATCH = 1024
 class Model(Protocol):
     """Any class with these two methods and a constructor that needs no argument."""
 
-    def fit(self, train: Dataset, seed: int) -> object: ...
+    def fit(self, train: Dataset, seed: int) -> object:
+        """Learn from `train.observation` and `train.target`. All randomness must come from `seed`."""
 
-    def predict(self, observation: Array) -> Array: ...
+    def predict(self, observation: Array) -> Array:
+        """Targets (sample, *target_grid.shape) for observations (sample, *observation_grid.shape)."""
 
 
 @runtime_checkable
 class FineTunable(Protocol):
+    """A model that `transfer` can adapt to another mesh."""
+
     def finetune(self, train: Dataset, seed: int) -> Model:
         """A new model for the mesh of `train`. This one stays as it is."""
 
@@ -145,6 +149,7 @@ class Regressor(ABC):
         return models
 
     def predict(self, observation: Array) -> Array:
+        """Targets (sample, *mesh) for finite observations (sample, *sensors). They are 0 outside a mask."""
         if not self.state:
             raise BenchError("Fit the model before predicting.")
         observation = np.asarray(observation, dtype=float)
@@ -225,6 +230,7 @@ def finetuned(parent: Any, train: Dataset, seed: int) -> Any:
 
 
 def prefixed(prefix: str, state: State) -> State:
+    """`state` with `prefix.` before each name, so that it can be merged with another."""
     return {f"{prefix}.{name}": values for name, values in state.items()}
 
 

@@ -16,10 +16,12 @@ _CHOICE_SAMPLES = 64
 
 @dataclass(frozen=True)
 class Interpolated:
+    """A fitted `parent` whose predictions on the mesh `old_mesh` are interpolated `onto` another."""
+
     parameters: ClassVar[int] = 0
 
     parent: Model
-    source: Grid
+    old_mesh: Grid
     onto: Grid | None = None
     degree: int = 1
 
@@ -37,19 +39,20 @@ class Interpolated:
     def finetune(self, train: Dataset, seed: int) -> Self:
         """Take the spline degree that best matches the training targets on the new mesh."""
         old, truth = (
-            self._on_source(train.observation[:_CHOICE_SAMPLES].copy()),
+            self._on_old_mesh(train.observation[:_CHOICE_SAMPLES].copy()),
             train.target[:_CHOICE_SAMPLES],
         )
         power = 1 if train.provenance.metric == "l1" else 2
 
         def misfit(degree: int) -> float:
-            difference = self.source.resample(old, train.target_grid, degree) - truth
+            difference = self.old_mesh.resample(old, train.target_grid, degree) - truth
             return np.sum(np.abs(difference) ** power * train.target_grid.weights)
 
         return replace(self, onto=train.target_grid, degree=min(_DEGREES, key=misfit))
 
     def predict(self, observation: Array) -> Array:
-        return self.source.resample(self._on_source(observation), self.onto or self.source, self.degree)
+        """Targets (sample, *onto.shape)."""
+        return self.old_mesh.resample(self._on_old_mesh(observation), self.onto or self.old_mesh, self.degree)
 
-    def _on_source(self, observation: Array) -> Array:
-        return checked_prediction(self.parent.predict(observation), (len(observation), *self.source.shape))
+    def _on_old_mesh(self, observation: Array) -> Array:
+        return checked_prediction(self.parent.predict(observation), (len(observation), *self.old_mesh.shape))

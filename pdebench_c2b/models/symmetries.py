@@ -45,15 +45,19 @@ class Symmetry:
 
     @classmethod
     def identity(cls, sensors: int, cells: int) -> Self:
+        """For flat samples of these sizes."""
         return cls(np.arange(cells), np.arange(sensors)[None], np.ones((1, sensors)))
 
     def observations(self, inputs: Array) -> Array:
+        """The images of flat observations (sample, sensor)."""
         return np.einsum("ikj,kj->ij", inputs.take(self.sensors, axis=1), self.factors)
 
     def targets(self, targets: Array) -> Array:
+        """The images of flat targets (sample, cell)."""
         return targets.take(self.cells, axis=1)
 
     def undone(self, targets: Array) -> Array:
+        """The inverse of `targets`."""
         return targets.take(np.argsort(self.cells), axis=1)
 
 
@@ -75,10 +79,12 @@ def views(symmetries: list[Symmetry]) -> list[Symmetry]:
 
 
 def pack(symmetries: list[Symmetry]) -> State:
+    """As named arrays, for a checkpoint."""
     return {name: np.stack([getattr(each, name) for each in symmetries]) for name in vars(symmetries[0])}
 
 
 def unpack(state: State) -> list[Symmetry]:
+    """The inverse of `pack`."""
     return [
         Symmetry(*parts) for parts in zip(state["cells"], state["sensors"], state["factors"], strict=True)
     ]

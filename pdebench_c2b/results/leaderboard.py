@@ -41,6 +41,7 @@ class Cell:
         self.half_width = self.estimate.half_width
 
     def average(self, figure: Callable[[Result], float]) -> float | None:
+        """The mean of `figure` over the seeds, or None if one failed."""
         return None if self.failed else fmean(map(figure, self.results))
 
     @property
@@ -141,6 +142,7 @@ class Table:
         return self.diagnostics.floor(self.metric) if self.diagnostics and is_known else None
 
     def mean_predictor_errors(self) -> dict[int, float]:
+        """For each n, the error of predicting the mean training target."""
         cells = [(n, cell) for line in self.lines if not line.knows_the_pde for n, cell in line.cells.items()]
         cells.sort(key=lambda item: (item[0], len(item[1].results)))  # the cell with most seeds is kept
         return {n: error for n, cell in cells if (error := cell.mean_predictor_error) is not None}
@@ -215,6 +217,7 @@ def _labels(trials: list[Trial], edited: Container[str]) -> list[str]:
 
 
 def plain_label(trial: Trial) -> str:
+    """The model with its settings, as `--model` takes it, and how it was transferred."""
     name, settings = trial.model, dict(sorted(trial.settings.items()))
     if trial.transfer:
         name += f"+{trial.transfer.method}"

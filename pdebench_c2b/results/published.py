@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ErrorClaim:
+    """An error at `n` samples, as a fraction and in the paper's words."""
+
     problem: str
     n: int
     error: float
@@ -13,6 +15,8 @@ class ErrorClaim:
 
 @dataclass(frozen=True)
 class TransferClaim:
+    """Fine-tuning so many of the parameters for `to_mesh` matches retraining all."""
+
     problem: str
     to_mesh: int
     tuned_parameters: int

@@ -46,6 +46,8 @@ class Data(Struct, frozen=True, gc=False):
 
 
 class Transfer(Struct, frozen=True, gc=False):
+    """How a model that was pretrained on the dataset `source` came to the trial's mesh."""
+
     method: Literal["finetune", "interpolate"]
     source: Data
     pretrain: int | None
@@ -53,6 +55,8 @@ class Transfer(Struct, frozen=True, gc=False):
 
 
 class Trial(Struct, frozen=True, gc=False):
+    """One model, fitted to `n` samples with one seed and one noise level. Its `name` is a hash of all this."""
+
     data: Data
     model: str
     settings: dict[str, Any]
@@ -134,6 +138,7 @@ class Result(Struct, frozen=True, gc=False):
     """Left unparsed until it is needed, as it is most of the file."""
 
     def errors_by_sample(self) -> dict[str, list[float]]:
+        """By metric, the error of each test sample."""
         return msgspec.json.decode(self.sample_errors, type=dict[str, list[float]])
 
     def summary(self, metric: str | None = None) -> Self:
@@ -185,6 +190,7 @@ class Diagnostics(Struct, frozen=True):
 
 
 def diagnostics_name(data: Data) -> str:
+    """The name under which the diagnostics of `data` are stored."""
     return hashlib.sha256(msgspec.json.encode(data.key)).hexdigest()[:24]
 
 

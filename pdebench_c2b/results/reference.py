@@ -26,6 +26,8 @@ class ShippedResult(Result, frozen=True):
 
 
 class Reference(msgspec.Struct):
+    """The content of the shipped file."""
+
     results: list[ShippedResult]
     diagnostics: list[Diagnostics]
 
@@ -58,10 +60,12 @@ def _averaged(results: Sequence[Result]) -> msgspec.Raw:
 
 
 def unpacked(content: bytes) -> Reference:
+    """The inverse of `packed`."""
     return msgspec.json.decode(gzip.decompress(content), type=Reference)
 
 
 def load_reference() -> Reference:
+    """The results that this package ships."""
     return unpacked(files(__package__).joinpath(FILE_NAME).read_bytes())
 
 

@@ -25,6 +25,8 @@ class _Envelope(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Store:
+    """A results folder. Each record is written whole or not at all, and a damaged one is refused."""
+
     folder: Path
 
     def results(self, metric: str | None = None) -> list[Result]:
@@ -33,15 +35,19 @@ class Store:
         return [_read(path, Result).summary(metric) for path in sorted(paths, key=str)]
 
     def result(self, trial: Trial) -> Result | None:
+        """The whole result of `trial`, if it is stored."""
         return self._find(Result, trial.name)
 
     def examples(self, trial: Trial) -> Examples | None:
+        """The pictures of `trial`, which only seed 0 has."""
         return self._find(Examples, trial.name)
 
     def diagnostics(self, data: Data) -> Diagnostics | None:
+        """What was measured of `data`, if it is stored."""
         return self._find(Diagnostics, diagnostics_name(data))
 
     def save(self, record: Result | Examples | Diagnostics) -> None:
+        """Write `record`, in place of any of the same name."""
         path = self._path(type(record), record.name if isinstance(record, Diagnostics) else record.trial.name)
         content = msgspec.json.encode(record)
         envelope = _Envelope(FORMAT_VERSION, zlib.crc32(content), msgspec.Raw(content))

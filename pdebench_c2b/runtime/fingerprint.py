@@ -18,6 +18,8 @@ UNVERSIONED = "live"
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """What a user's code says of itself, read without running it."""
+
     version: str
     is_declared: bool
     may_use_torch: bool

@@ -18,7 +18,7 @@ from pdebench_c2b.bench.protocol import training_set
 from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.models.neural import soap
-from pdebench_c2b.models.neural.base import Schedule
+from pdebench_c2b.models.neural.base import Schedule, plain_schedule, tuned_steps
 from pdebench_c2b.models.neural.trainer import train
 
 RECORD = Path(__file__).with_name("versions.json")
@@ -43,7 +43,7 @@ def output(case, data):
 
 
 def optimizer_output():
-    """A change here is a change to every neural model."""
+    """A short descent, and the default lengths. A change here is a change to every neural model."""
     rng, layer = np.random.default_rng(0), torch.nn.Linear(4, 4, bias=False).double()
     inputs, targets = torch.tensor(rng.standard_normal((2, 30, 4)))
     torch.nn.init.zeros_(layer.weight)
@@ -53,7 +53,7 @@ def optimizer_output():
         30,
         Schedule(45, 30, 0.01, 0.1),
     )
-    return layer.weight.flatten().tolist()
+    return [*layer.weight.flatten().tolist(), tuned_steps(1024), plain_schedule(1024, None).steps]
 
 
 @pytest.fixture(scope="module")

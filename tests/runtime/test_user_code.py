@@ -52,6 +52,12 @@ def test_a_class_without_a_file_is_run_again_and_kept_apart_from_its_namesakes(s
     assert list(frame.error) == pytest.approx([frame.mean_error.iloc[0], 1, 4], rel=0.1)
 
 
+def test_a_file_that_two_studies_name_is_one_model(stocked, bench):
+    Path("mine.py").write_text(SCALED.format("FACTOR = 1"))
+    Path("study.toml").write_text('models = "mine.py:Scaled"\n[[sweep]]\nsizes = 4\n[[sweep]]\nsizes = 8')
+    assert list(bench.frame("run --config study.toml --problem heat --seeds 1").model) == ["Scaled"] * 2
+
+
 def test_a_changed_file_beside_a_model_never_gives_its_old_error(stocked, bench):
     Path("mine.py").write_text(SCALED.format("FACTOR = float(open('factor.txt').read())"))
     run = f"{RUN} --model mine.py:Scaled"

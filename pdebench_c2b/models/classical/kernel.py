@@ -145,6 +145,7 @@ def _fit_nystrom(state: State, rows: Rows, weights: Array) -> tuple[State, Unsee
 
 
 def predict_kernel(state: State, inputs: Array) -> Array:
+    """Flat targets for flat observations, from the state that `fit_kernel` gave."""
     return _columns(state, inputs) @ state["coefficients"] + state["intercept"]
 
 

@@ -21,6 +21,8 @@ _TUNED_STEPS = 800
 
 @dataclass(eq=False)
 class Neural(Regressor):
+    """A model that trains with torch, on a device that the harness may choose."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._wanted_device = "auto"
@@ -51,6 +53,7 @@ class Neural(Regressor):
 
 
 def has_gpu() -> bool:
+    """Whether torch can use CUDA here. Asking loads torch."""
     import torch
 
     return torch.cuda.is_available()
@@ -58,6 +61,8 @@ def has_gpu() -> bool:
 
 @dataclass(frozen=True)
 class Schedule:
+    """How the trainer descends: `steps` batches of at most `batch` rows, at a peak learning `rate`."""
+
     steps: int
     batch: int
     rate: float
@@ -76,4 +81,5 @@ def tuned_steps(samples: int, is_only_fit: bool = False) -> int:
 
 
 def plain_schedule(samples: int, steps: int | None) -> Schedule:
+    """The plain recipe: our reading of the paper, which gives no training details."""
     return Schedule(steps or round(10_000 * max(1, samples / 10_240) ** 0.5), 512, rate=1e-3, plain=True)

@@ -101,4 +101,5 @@ def standardization(inputs: Array) -> State:
 
 
 def scaled_inputs(state: State, inputs: Array) -> Array:
+    """Flat observations, centred and scaled as `state` says."""
     return (inputs - state["centre"]) * state["gains"]

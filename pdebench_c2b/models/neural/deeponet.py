@@ -38,9 +38,11 @@ class Trunk(nn.Module):
         nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
 
     def features(self, points: Tensor) -> Tensor:
+        """(point, dimension) to (point, 256)."""
         return self.mix(self.waves(points).sin()).tanh()
 
     def forward(self, points: Tensor) -> Tensor:
+        """(point, dimension) to (point, function)."""
         return self.out(self.features(points))
 
 

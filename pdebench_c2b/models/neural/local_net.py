@@ -24,10 +24,15 @@ _BATCH, _RATE, _DECAY = 512, 5e-3, 0.02
 
 
 def steps_for(samples: int, cells: int) -> float:
+    """Steps in proportion to the cells of all samples, and for large sets to the fourth root of their count."""
     return min(samples * cells / 4, 500 * samples**0.25)
 
 
 def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], str]) -> State:
+    """Train on flat `targets` (row, cell), drawing from torch's global generator.
+
+    `device_for` gives the device for a step of so many operations.
+    """
     device, layout = device_for(6 * _BATCH * (_DEPTH + 2) * _WIDTH**2), evidence.layout
     fields, mean = _fields(evidence), targets.mean(axis=0)
     residuals = targets - _baseline(evidence, mean)
@@ -58,6 +63,7 @@ def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[fl
 
 @torch.no_grad()
 def predict(state: State, evidence: Evidence) -> Array:
+    """Flat targets (row, cell), from the state that `fit` gave."""
     network = with_weights(_Network(state), part("network", state))
     values, size = tensor(_fields(evidence) @ state["mixer"]), len(state["mean"])
     outputs = torch.empty(len(values) * size)

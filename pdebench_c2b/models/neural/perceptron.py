@@ -41,6 +41,7 @@ class Perceptron:
 
     @classmethod
     def from_state(cls, state: State, activation: Activation) -> Self:
+        """The inverse of `state`."""
         return cls(
             [(state[f"{depth}.weight"], state[f"{depth}.bias"]) for depth in range(len(state) // 2)],
             activation,

@@ -26,6 +26,7 @@ class Soap:
 
     @torch.no_grad()
     def step(self, rate: float, decay: float) -> None:
+        """Descend along the parameters' gradients and clear them. `decay` shrinks matrices by `rate * decay`."""
         self._steps += 1
         is_refresh = self._steps % _REFRESH_STEPS == 0 or self._steps in (1, 4, 10)
         for matrix in self._matrices:

@@ -84,14 +84,17 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def tensor(values: Array, device: str = "cpu") -> Tensor:
+    """A float32 copy on `device`."""
     return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def array(values: Tensor) -> Array:
+    """A float64 array on the CPU."""
     return values.detach().cpu().double().numpy()
 
 
 def weights_of(network: nn.Module) -> State:
+    """A copy of the network's weights and buffers, by name."""
     entries = network.state_dict().items()
     return {name: values.cpu().numpy().copy() for name, values in entries if isinstance(values, Tensor)}
 

@@ -90,7 +90,8 @@ def fit_tuned(task: Task) -> tuple[Encoder, Perceptron, Way]:
     encoders = {each: Encoder.of(task.rows.inputs, task.rank, standardized=each) for each in (False, True)}
     ranks, samples = shuffled_ranks(task.rows.groups, task.seed), task.rows.samples
     judges = min(math.ceil(samples / _FOLDS), _MOST_JUDGES)
-    folds = [ranks // judges == fold for fold in range(min(samples // judges, -(-_FEWEST_JUDGES // judges)))]
+    fold_count = min(samples // judges, math.ceil(_FEWEST_JUDGES / judges))
+    folds = [ranks // judges == fold for fold in range(fold_count)]
     errors: dict[tuple[Way, int], float] = {}
 
     def error(way: Way, fold: int) -> float:
@@ -128,9 +129,7 @@ def _descend(task: Task, encoder: Encoder, way: Way, chosen: Array | slice) -> P
     """Minimize the benchmark's own error, the mean relative norm, on the `chosen` rows."""
     basis, rows, l1 = task.basis, task.rows[chosen], is_l1(task.layout)
     weights, scores = cell_weights(task.layout), basis.scores[chosen]
-    unit = (
-        np.sqrt(basis.functions[0] ** 2 @ weights) or 1.0
-    )  # the norm of a target whose scores have a norm of 1
+    unit = np.sqrt(basis.functions[0] ** 2 @ weights) or 1.0  # the norm of a target with scores of norm 1
     sizes, centred = target_sizes(rows.targets, task.layout), (rows.targets - basis.mean) / unit
     inputs, importance = tensor(encoder(rows.inputs), task.device), tensor(sizes.mean() / sizes, task.device)
     if l1:

@@ -93,14 +93,20 @@ class UNet(Neural):
 
 
 def applies_to(layout: Layout) -> bool:
+    """Whether the target is an image of one to three dimensions."""
     return not layout.target_grid.scattered and len(layout.target_grid.axes) <= 3
 
 
 def steps_for(samples: int, cells: int) -> float:
+    """The steps that `auto` gives it. They grow as the root of the sample count, and more slowly with the mesh."""
     return min(samples * cells / 64, 6.4 * samples**0.5 * min(cells, 1024) ** 0.25)
 
 
 def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[float], str]) -> State:
+    """Train on flat `targets` (row, cell), drawing from torch's global generator.
+
+    `device_for` gives the device for a step of so many operations.
+    """
     layout, residuals = evidence.layout, targets - evidence.first
     batch = int(np.clip(_BATCH_CELLS // targets.shape[1], *_BATCHES))
     device = device_for(_FLOPS_PER_CELL * batch * targets.shape[1])
@@ -126,6 +132,7 @@ def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[fl
 
 @torch.no_grad()
 def predict(state: State, evidence: Evidence) -> Array:
+    """Flat targets (row, cell), from the state that `fit` gave."""
     images = _images(state, evidence)
     network = with_weights(
         _Network(images.shape[1], evidence.layout.target_grid.shape), part("network", state)

@@ -35,6 +35,7 @@ def principal_components(centred: Array, most: int | None = None) -> tuple[Array
 
 
 def squared_distances(ours: Array, theirs: Array) -> Array:
+    """Between the rows of (m, d) and of (n, d), as (m, n)."""
     squared = ours @ theirs.T
     squared *= -2
     squared += np.einsum("ij,ij->i", ours, ours)[:, None]

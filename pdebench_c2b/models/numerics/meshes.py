@@ -28,6 +28,7 @@ def aligned_axes(layout: Layout) -> list[int]:
 
 
 def sensor_places(layout: Layout) -> Grid:
+    """The grid of the `aligned_axes`, in the target's order."""
     return Grid(*(layout.observation_grid.axes[axis] for axis in aligned_axes(layout)))
 
 

@@ -24,6 +24,8 @@ Unseen = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class RidgeFit:
+    """`features @ coefficients + intercept`, with coefficients (feature, cell)."""
+
     coefficients: Array
     intercept: Array
     penalty: float
@@ -100,6 +102,8 @@ def leave_out(
     targets: Array,
     groups: Array,
 ) -> Unseen:
+    """The leave-one-out predictions of a ridge fit. `basis` gives rows of U, as in `Smoother`."""
+
     def unseen(rows: Array) -> Array:
         centred = targets[rows] - targets.mean(axis=0)
         smoother = Smoother(basis(rows), squares, centred, groups[rows], len(targets), projected)
