@@ -9,9 +9,8 @@ TORCH ?= torch==2.13.0
 demo: $(VENV)/.installed
 	mkdir -p demo
 	cd demo && "$(BIN)/c2b-bench" generate rte --mesh 10
-	cd demo && "$(BIN)/c2b-bench" run --model c2bnet > /dev/null
-	cd demo && "$(BIN)/c2b-bench" run --model pcanet --model deeponet --model kernel --model ridge > /dev/null
-	cd demo && "$(BIN)/c2b-bench" leaderboard
+	cd demo && "$(BIN)/c2b-bench" run --problem rte --sizes 36,144 --seeds 3 \
+		--model c2bnet --model pcanet --model kernel --model ridge
 
 test: $(VENV)/.installed-test
 	"$(BIN)/ruff" check .

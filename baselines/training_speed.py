@@ -28,7 +28,7 @@ import deepxde as dde
 
 TASKS = {"rte": 144, "elliptic": 360, "heat": 225}
 PEER_STEPS = 10_000
-OUR_STEPS = 10, 25, 50, 100, 150, 200, 350, 700, 1400
+OUR_STEPS = 10, 15, 25, 50, 100, 150, 200, 300, 400, 800, 1600, 3200
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,19 @@ def time_to_reach(goal: float, cls: type, train: c2b.Dataset, test: c2b.Dataset,
 def compare() -> Iterator[list[str]]:
     for problem, train, test in tasks(data_seed=0):
         DeepONet(steps=1).fit(train, 0)  # torch's first call is slow
+        plain, elapsed = timed(lambda train=train: C2BNet("plain").fit(train, 0))
+        by_plain = f"{percent(error(plain.predict(test.observation), test))} in {seconds(elapsed)}"
         for peer in USUAL, BEST[problem]:
             prediction, elapsed = peer.fit(train, test.observation)
             goal = error(prediction, test)
             ours = [time_to_reach(goal, cls, train, test, elapsed) for cls in (C2BNet, DeepONet)]
-            yield [f"{problem}, n = {len(train)}", str(peer), f"{percent(goal)} in {seconds(elapsed)}", *ours]
+            yield [
+                f"{problem}, n = {len(train)}",
+                str(peer),
+                f"{percent(goal)} in {seconds(elapsed)}",
+                *ours,
+                by_plain,
+            ]
 
 
 def search() -> Iterator[list[str]]:
@@ -114,6 +122,6 @@ if __name__ == "__main__":
         else:
             show(
                 "Time to DeepXDE's final error",
-                ["task", "DeepXDE's settings", "DeepXDE", "c2bnet", "deeponet"],
+                ["task", "DeepXDE's settings", "DeepXDE", "c2bnet", "deeponet", "plain c2bnet, in full"],
                 compare(),
             )

@@ -14,7 +14,6 @@ from pdebench_c2b.bench.trial import run_job
 from pdebench_c2b.results.records import Result, Trial
 from pdebench_c2b.results.statistics import ROUNDING_ERROR
 from pdebench_c2b.runtime.console import notify
-from pdebench_c2b.runtime.fingerprint import UNVERSIONED
 from pdebench_c2b.runtime.pool import WorkerError
 
 _SAME_ERROR = 1e-6
@@ -52,7 +51,7 @@ def with_confirmed_versions(curves: Sequence[Curve], workplace: Workplace) -> li
 def _are_namesakes(one: ModelSpec, other: ModelSpec) -> bool:
     """Whether two classes would share their trials, as those that one function makes do."""
     # A file is run anew each time that it is named, and gives another object for the same class.
-    is_live = other.code is not None and other.code.version == UNVERSIONED
+    is_live = other.code is not None and not other.code.has_file
     is_same = one.cls is other.cls if is_live else one.cls.__qualname__ == other.cls.__qualname__
     return not is_same and (one.name, one.settings, one.code) == (other.name, other.settings, other.code)
 

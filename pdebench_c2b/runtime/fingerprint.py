@@ -22,6 +22,7 @@ class Fingerprint:
 
     version: str
     is_declared: bool
+    has_file: bool
     may_use_torch: bool
 
 
@@ -34,9 +35,9 @@ def fingerprint(plugin: Plugin) -> Fingerprint:
     imported = {name.partition(".")[0] for tree in trees.values() for name in _imports(tree)}
     may_use_torch = not trees or "torch" in imported
     if (declared := vars(plugin.cls).get("version")) is not None:
-        return Fingerprint(str(declared), True, may_use_torch)
+        return Fingerprint(str(declared), True, bool(trees), may_use_torch)
     digest = hashlib.sha256(repr(sorted(repr(_outline(tree)) for tree in trees.values())).encode())
-    return Fingerprint(digest.hexdigest()[:8] if trees else UNVERSIONED, False, may_use_torch)
+    return Fingerprint(digest.hexdigest()[:8] if trees else UNVERSIONED, False, bool(trees), may_use_torch)
 
 
 def _own_trees(plugin: Plugin) -> Iterator[tuple[Path, ast.Module]]:
