@@ -1,4 +1,7 @@
-"""The `c2b-bench` command. It parses, calls the library and prints, and imports the library only when it must."""
+"""The `c2b-bench` command. It parses, calls the library and prints.
+
+Each command imports the library inside its function, so that `--help` loads no numerical package.
+"""
 
 import contextlib
 import io
@@ -39,6 +42,8 @@ def _one_line_errors() -> Iterator[None]:
 
 
 class _Commands(click.Group):
+    """Ends every expected error with one line and no traceback, and lists commands in their given order."""
+
     def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
         with _one_line_errors():
             return super().make_context(*args, **kwargs)
@@ -54,18 +59,22 @@ class _Commands(click.Group):
 @click.group(
     "c2b-bench",
     cls=_Commands,
-    commands=[
-        *(datasets.list_command, datasets.generate_command),
-        *(
-            studies.run_command,
-            studies.leaderboard_command,
-            studies.transfer_command,
-            studies.reproduce_command,
-        ),
+    commands=[  # in the order of --help
+        datasets.list_command,
+        datasets.generate_command,
+        studies.run_command,
+        studies.leaderboard_command,
+        studies.transfer_command,
+        studies.reproduce_command,
         studies.report_command,
-        *(datasets.info_command, datasets.plot_command, datasets.verify_command),
-        *(datasets.import_command, datasets.export_command),
-        *(checkpoints.train_command, checkpoints.finetune_command, checkpoints.predict_command),
+        datasets.info_command,
+        datasets.plot_command,
+        datasets.verify_command,
+        datasets.import_command,
+        datasets.export_command,
+        checkpoints.train_command,
+        checkpoints.finetune_command,
+        checkpoints.predict_command,
         datasets.check_command,
     ],
     context_settings={
@@ -85,6 +94,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    """The installed program: run `cli` on the process's arguments, printing UTF-8 whatever the locale."""
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -45,7 +45,7 @@ def train_command(model: str, **options: Any) -> None:
     from pdebench_c2b.bench.training import train
 
     options = _with_dataset(options)
-    _report(train(model, **options), options)
+    _announce(train(model, **options), options)
 
 
 @click.command("finetune")
@@ -57,7 +57,7 @@ def finetune_command(checkpoint: str, **options: Any) -> None:
     from pdebench_c2b.bench.training import finetune
 
     options = _with_dataset(options)
-    _report(finetune(checkpoint, **options), options)
+    _announce(finetune(checkpoint, **options), options)
 
 
 @click.command("predict")
@@ -94,15 +94,13 @@ def _with_dataset(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"dataset": provided_file(**generation)}
 
 
-def _report(checkpoint: "Checkpoint", options: dict[str, Any]) -> None:
+def _announce(checkpoint: "Checkpoint", options: dict[str, Any]) -> None:
     from pdebench_c2b.bench.training import error_on
     from pdebench_c2b.report.text import METRIC_NAMES, percent
 
     training, error = checkpoint.history[-1], error_on(checkpoint, options["dataset"])
-    tested = (
-        ""
-        if error is None
-        else f"; {METRIC_NAMES[training.data.metric]} on the test samples: {percent(error)}"
-    )
-    notify(f"{checkpoint.name} learned from {training.n} samples of {training.data.file}{tested}")
+    message = f"{checkpoint.name} learned from {training.n} samples of {training.data.file}"
+    if error is not None:
+        message += f"; {METRIC_NAMES[training.data.metric]} on the test samples: {percent(error)}"
+    notify(message)
     click.echo(printable(Path(options["out"])))

@@ -1,4 +1,4 @@
-"""The commands that make datasets, bring them in, take them out and describe them."""
+"""The commands that make, convert and describe datasets, and those that list and check problems and models."""
 
 from pathlib import Path
 from typing import Any
@@ -7,15 +7,6 @@ import click
 
 from pdebench_c2b.cli import options as shared
 from pdebench_c2b.runtime.console import printable
-
-
-@click.command("list")
-def list_command() -> None:
-    """List the problems, with their settings, and the models."""
-    from pdebench_c2b.report.listing import model_sheet, problem_sheet
-    from pdebench_c2b.report.sheets import as_terminal
-
-    click.echo("\n".join(map(as_terminal, [problem_sheet(), model_sheet()])), nl=False)
 
 
 @click.command("generate")
@@ -51,24 +42,30 @@ def info_command(file: str) -> None:
     click.echo("\n".join(f"{key:<{width}}  {printable(value)}" for key, value in facts.items()))
 
 
-@click.command("check")
-@click.option("--model", metavar="SPEC", help="A model, as FILE.py:Class or module:Class.")
-@click.option("--problem", metavar="SPEC", help="A problem, likewise; with --model, the one to check it on.")
-def check_command(model: str | None, problem: str | None) -> None:
-    """Run the contract checks on your own model or problem."""
-    from pdebench_c2b.bench.contracts import check_model, check_problem
+@click.command("plot")
+@click.argument("file")
+@click.option("--out", metavar="PNG", help="[default: named as FILE, in this folder]")
+@click.option("--samples", default=4, show_default=True, help="How many samples to draw.")
+@shared.force
+def plot_command(file: str, out: str | None, samples: int, force: bool) -> None:
+    """Draw some targets and observations of a dataset."""
+    from pdebench_c2b.report.fields import plot_samples
 
-    if model is None and problem is None:
-        raise click.UsageError("Give a --model or a --problem to check.")
-    if problem is not None:
-        check_problem(problem)
-        click.echo(printable(f"{problem} keeps the contract of a problem."))
-    if model is not None:
-        check_model(model, *filter(None, [problem]))
-        click.echo(printable(f"{model} keeps the contract of a model."))
+    click.echo(printable(plot_samples(file, out, samples, force)))
 
 
-def _per_axis(name: str, meaning: str) -> Any:
+@click.command("verify")
+@click.argument("file")
+@click.option("--samples", default=8, show_default=True, help="How many samples to solve again.")
+@click.option("--problem", metavar="SPEC", help="Your own problem, as FILE.py:Class or module:Class.")
+def verify_command(file: str, samples: int, problem: str | None) -> None:
+    """Check a dataset's checksum and re-solve some samples."""
+    from pdebench_c2b.data.verify import verify
+
+    click.echo(printable(verify(file, samples, problem)))
+
+
+def _per_axis(name: str, meaning: str) -> shared.Decorator:
     return click.option(name, metavar="KEY", multiple=True, help=f"{meaning}; give it once for each axis.")
 
 
@@ -127,24 +124,27 @@ def export_command(file: str, out: str | None, kind: str | None, force: bool) ->
     click.echo(printable(export(file, out or f"{Path(file).stem}.{kind or 'npz'}", force)))
 
 
-@click.command("verify")
-@click.argument("file")
-@click.option("--samples", default=8, show_default=True, help="How many samples to solve again.")
-@click.option("--problem", metavar="SPEC", help="Your own problem, as FILE.py:Class or module:Class.")
-def verify_command(file: str, samples: int, problem: str | None) -> None:
-    """Check a dataset's checksum and re-solve some samples."""
-    from pdebench_c2b.data.verify import verify
+@click.command("list")
+def list_command() -> None:
+    """List the problems, with their settings, and the models."""
+    from pdebench_c2b.report.listing import model_sheet, problem_sheet
+    from pdebench_c2b.report.sheets import as_terminal
 
-    click.echo(printable(verify(file, samples, problem)))
+    click.echo("\n".join(map(as_terminal, [problem_sheet(), model_sheet()])), nl=False)
 
 
-@click.command("plot")
-@click.argument("file")
-@click.option("--out", metavar="PNG", help="[default: named as FILE, in this folder]")
-@click.option("--samples", default=4, show_default=True, help="How many samples to draw.")
-@shared.force
-def plot_command(file: str, out: str | None, samples: int, force: bool) -> None:
-    """Draw some targets and observations of a dataset."""
-    from pdebench_c2b.report.fields import plot_samples
+@click.command("check")
+@click.option("--model", metavar="SPEC", help="A model, as FILE.py:Class or module:Class.")
+@click.option("--problem", metavar="SPEC", help="A problem, likewise; with --model, the one to check it on.")
+def check_command(model: str | None, problem: str | None) -> None:
+    """Run the contract checks on your own model or problem."""
+    from pdebench_c2b.bench.contracts import check_model, check_problem
 
-    click.echo(printable(plot_samples(file, out, samples, force)))
+    if model is None and problem is None:
+        raise click.UsageError("Give a --model or a --problem to check.")
+    if problem is not None:
+        check_problem(problem)
+        click.echo(printable(f"{problem} keeps the contract of a problem."))
+    if model is not None:
+        check_model(model, *filter(None, [problem]))
+        click.echo(printable(f"{model} keeps the contract of a model."))

@@ -10,10 +10,13 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user gave, without those that click left as None or empty."""
     return {key: value for key, value in options.items() if value not in (None, (), [], {})}
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """One decorator that adds several options, which `--help` lists in this order."""
+
     def apply(command: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -23,7 +26,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def fraction(text: str) -> float:
-    """0.01, or 1%."""
+    """Read "0.01" or "1%". A bare number from 1 to 100 is refused, as it could mean either."""
     if "%" in text:
         return float(f"{float(text.strip().removesuffix('%')) / 100:.15g}")
     if 1 <= (value := float(text)) <= 100:
@@ -34,7 +37,7 @@ def fraction(text: str) -> float:
 
 
 def number_list(name: str, kind: Callable[[str], Any], metavar: str, description: str) -> Decorator:
-    """An option whose numbers may be separated by commas or spaces, or given one at a time."""
+    """An option that gives a list of `kind`. Numbers are separated by commas or spaces, or given one at a time."""
 
     def parse(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Any]:
         for text in texts:

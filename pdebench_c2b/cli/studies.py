@@ -73,6 +73,17 @@ def run_command(form: str, **options: Any) -> None:
     _show(study_outcome(**shared.given(options)), form)
 
 
+@click.command("leaderboard")
+@_format
+@shared.stored_results
+def leaderboard_command(form: str, **options: Any) -> None:
+    """Print the stored results: error against n."""
+    from pdebench_c2b.report.tables import formatted
+    from pdebench_c2b.results.selection import stored_tables
+
+    click.echo(formatted(stored_tables(**shared.given(options)), form), nl=False)
+
+
 @click.command("transfer")
 @click.option("--problem", "problems", metavar="PROBLEM", help="The problem whose mesh changes.")
 @click.option("--from-mesh", type=int, help="The mesh of pretraining.  [default: the problem's own]")
@@ -107,15 +118,17 @@ def reproduce_command(**options: Any) -> None:
     _require_success(outcome)
 
 
-@click.command("leaderboard")
-@_format
+@click.command("report")
 @shared.stored_results
-def leaderboard_command(form: str, **options: Any) -> None:
-    """Print the stored results: error against n."""
-    from pdebench_c2b.report.tables import formatted
-    from pdebench_c2b.results.selection import stored_tables
+@click.option("--out", metavar="FOLDER", help="Where the report is written.  [default: RESULTS-DIR/report]")
+def report_command(**options: Any) -> None:
+    """Write an HTML report, with figures and tables for a paper.
 
-    click.echo(formatted(stored_tables(**shared.given(options)), form), nl=False)
+    The page works offline. Beside it are its figures as PDF and PNG, and its tables as CSV and LaTeX.
+    """
+    from pdebench_c2b.report.page import write_report
+
+    click.echo(write_report(**shared.given(options)))
 
 
 def _show(outcome: "Outcome", form: str) -> None:
@@ -128,16 +141,3 @@ def _show(outcome: "Outcome", form: str) -> None:
 def _require_success(outcome: "Outcome") -> None:
     if outcome.failed:
         raise BenchError(outcome.failure)
-
-
-@click.command("report")
-@shared.stored_results
-@click.option("--out", metavar="FOLDER", help="Where the report is written.  [default: RESULTS-DIR/report]")
-def report_command(**options: Any) -> None:
-    """Write an HTML report, with figures and tables for a paper.
-
-    The page works offline. Beside it are its figures as PDF and PNG, and its tables as CSV and LaTeX.
-    """
-    from pdebench_c2b.report.page import write_report
-
-    click.echo(write_report(**shared.given(options)))

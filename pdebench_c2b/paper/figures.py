@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pdebench_c2b.data.simulation import Simulation
-from pdebench_c2b.paper.claims import RECIPES, Reproduction
+from pdebench_c2b.paper.claims import Reproduction
 from pdebench_c2b.report.curves import (
     draw_line,
     draw_paper_points,
@@ -21,32 +21,34 @@ from pdebench_c2b.report.style import Palette, panels
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.published import TRANSFER_CLAIMS
 
-_FIRST_FIGURE = {"rte": 2, "elliptic": 4, "heat": 8}
+_FIRST_FIGURE = {
+    "rte": 2,
+    "elliptic": 4,
+    "heat": 8,
+}  # its samples; its errors follow, then two figures on transfer
 _FINE_MESH = 200
 
 
 def draw_paper_figures(run: Reproduction, folder: Path) -> None:
+    """Save figure02.png to figure11.png, numbered as in the paper, and projection.png in `folder`."""
     palette = Palette(run.tables)
     for problem, number in _FIRST_FIGURE.items():
         _samples(problem, folder / f"figure{number:02}.png")
-        table, ours = run.table(problem), [run.line(problem, each) for each in RECIPES]
+        table, ours = run.table(problem), run.curves(problem)
         with panels(folder / f"figure{number + 1:02}.png", 2) as (left, right):
             _linear(left, table, palette, ours)
             _logarithmic(right, table, palette, table.lines, fitted=ours)
     for claim in TRANSFER_CLAIMS:
         number, table = _FIRST_FIGURE[claim.problem] + 2, run.table(claim.problem, claim.to_mesh)
-        tuned, retrained = (
-            [run.line(claim.problem, each, claim.to_mesh, how) for each in RECIPES]
-            for how in ("finetune", None)
-        )
-        coarse = [run.line(claim.problem, each) for each in RECIPES]
+        finetuned, retrained = (run.curves(claim.problem, claim.to_mesh, how) for how in ("finetune", None))
+        coarse = run.curves(claim.problem)
         coarse = [replace(line, label=f"{line.label} on mesh {line.trial.data.mesh}") for line in coarse]
         with panels(folder / f"figure{number:02}.png", 2) as (left, right):
-            _logarithmic(left, table, palette, tuned, fitted=tuned)
-            _logarithmic(right, table, palette, tuned + coarse, fitted=[])
+            _logarithmic(left, table, palette, finetuned, fitted=finetuned)
+            _logarithmic(right, table, palette, finetuned + coarse, fitted=[])
         with panels(folder / f"figure{number + 1:02}.png", 2) as (left, right):
-            _linear(left, table, palette, tuned + retrained)
-            _logarithmic(right, table, palette, table.lines, fitted=tuned)
+            _linear(left, table, palette, finetuned + retrained)
+            _logarithmic(right, table, palette, table.lines, fitted=finetuned)
     tables = [run.table(problem) for problem in _FIRST_FIGURE]
     with panels(folder / "projection.png", len(tables)) as axes:
         for ax, table in zip(axes, tables, strict=True):
@@ -77,6 +79,7 @@ def _linear(ax: Axes, table: Table, palette: Palette, lines: Sequence[Line]) -> 
 def _logarithmic(
     ax: Axes, table: Table, palette: Palette, lines: Sequence[Line], fitted: Sequence[Line]
 ) -> None:
+    """The `fitted` lines get a faint band along their power law."""
     label = "fitted power law"
     for line in fitted:
         if line.slope is not None:

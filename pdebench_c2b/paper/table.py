@@ -10,10 +10,11 @@ from pdebench_c2b.report.sheets import Entry, Sheet
 from pdebench_c2b.report.text import percent
 from pdebench_c2b.results.published import ERROR_CLAIMS, TRANSFER_CLAIMS
 
-Row = list[Entry | str]
+_Row = list[Entry | str]
 
 
 def claims_sheet(run: Reproduction) -> Sheet:
+    """A row for each claim: the paper's figure, then ours and its verdict under each recipe."""
     header = [
         "claim",
         "paper",
@@ -21,18 +22,18 @@ def claims_sheet(run: Reproduction) -> Sheet:
         "best classical",
     ]
     rows = [*_error_rows(run), *_transfer_rows(run), *_power_law_rows(run)]
-    seeds = len(next(iter(run.line("rte", "tuned").cells.values())).results)
+    seeds = len(next(iter(run.curves("rte")[0].cells.values())).results)
     notes = [f"C2BNet under each recipe: the mean of {seeds} seeds, with a 95% interval."]
     if run.quick:
         notes.append("This is the quick version: its training is cut short, so do not cite its verdicts.")
     return Sheet("The paper's claims", header, rows, notes, text_columns=len(header))
 
 
-def _error_rows(run: Reproduction) -> list[Row]:
-    rows: list[Row] = []
+def _error_rows(run: Reproduction) -> list[_Row]:
+    rows: list[_Row] = []
     for claim in ERROR_CLAIMS:
         findings = [
-            claims.judge_error(run.line(claim.problem, each).cells[claim.n], claim.error) for each in RECIPES
+            claims.judge_error(line.cells[claim.n], claim.error) for line in run.curves(claim.problem)
         ]
         error, model = min(
             (error, line.label)
@@ -44,20 +45,18 @@ def _error_rows(run: Reproduction) -> list[Row]:
     return rows
 
 
-def _transfer_rows(run: Reproduction) -> list[Row]:
-    rows: list[Row] = []
+def _transfer_rows(run: Reproduction) -> list[_Row]:
+    rows: list[_Row] = []
     for claim in TRANSFER_CLAIMS:
         name = f"{claim.problem} {get_problem(claim.problem).default_mesh} → {claim.to_mesh}"
-        pairs = [
-            [run.line(claim.problem, each, claim.to_mesh, how) for how in ("finetune", None)]
-            for each in RECIPES
-        ]
+        finetuned, retrained = (run.curves(claim.problem, claim.to_mesh, how) for how in ("finetune", None))
+        pairs = list(zip(finetuned, retrained, strict=True))
         findings = [claims.judge_transfer(*pair) for pair in pairs]
         rows.append(
             [Entry(name, "fine-tuned / retrained error"), "similar", *_entries(findings, "{:.2f}".format), ""]
         )
         claimed = [claim.tuned_parameters, claim.all_parameters]
-        row: Row = [Entry(name, "parameters trained"), _share(claimed)]
+        row: _Row = [Entry(name, "parameters trained"), _share(claimed)]
         for pair in pairs:
             counts = [line.cells[max(line.cells)].parameters or 0 for line in pair]
             row += [_share(counts), "reproduced" if counts == claimed else "not reproduced"]
@@ -65,29 +64,29 @@ def _transfer_rows(run: Reproduction) -> list[Row]:
     return rows
 
 
-def _power_law_rows(run: Reproduction) -> list[Row]:
+def _power_law_rows(run: Reproduction) -> list[_Row]:
     curves: list[tuple[str, str, int | None, str | None]] = [
         (each, each, None, None) for each in PAPER_PROBLEMS
     ]
     curves += [
         (f"{each.problem} fine-tuned", each.problem, each.to_mesh, "finetune") for each in TRANSFER_CLAIMS
     ]
-    rows: list[Row] = []
+    rows: list[_Row] = []
     for name, problem, mesh, method in curves:
-        findings = [claims.judge_power_law(run.line(problem, each, mesh, method)) for each in RECIPES]
+        findings = [claims.judge_power_law(line) for line in run.curves(problem, mesh, method)]
         theory = Entry("power law", f"(bound: {run.table(problem, mesh).theory_slope:.2f})")
         rows.append([f"{name} slope", theory, *_entries(findings, "{:.2f}".format), ""])
     return rows
 
 
-def _entries(findings: list[Finding], shown: Callable[[float], str]) -> Row:
-    row: Row = []
+def _entries(findings: list[Finding], shown: Callable[[float], str]) -> _Row:
+    """Two cells for each finding: its figure, written by `shown`, and its verdict."""
+    row: _Row = []
     for each in findings:
         interval = "" if each.low is None or each.high is None else f"[{shown(each.low)}, {shown(each.high)}]"
-        verdict, bracket, reason = each.verdict.partition(" (")
         row += [
             Entry("" if each.value is None else shown(each.value), interval),
-            Entry(verdict, bracket[1:] + reason),
+            Entry(each.verdict, f"({each.reason})" if each.reason else ""),
         ]
     return row
 

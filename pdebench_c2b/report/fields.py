@@ -1,4 +1,4 @@
-"""Draw fields on any kind of grid, and the samples of a dataset."""
+"""Pictures of fields on any kind of grid: one field, or the first samples of a dataset."""
 
 import math
 from pathlib import Path
@@ -20,10 +20,52 @@ from pdebench_c2b.runtime.files import PathLike, as_path, existing_file, output_
 
 _MAX_SLICES = 4
 _DOTS_PER_PANEL = 12_000  # the area, in square points, that scattered markers share
-
-MAX_PLOTTED = 16
+_MAX_SAMPLES = 16
 _PANEL_INCHES = 2.4
 _DRAWING_COPIES = 8  # matplotlib keeps corners and colours for each value
+
+
+def plot_samples(path: PathLike, out: PathLike | None = None, samples: int = 4, force: bool = False) -> Path:
+    """Draw the first samples of a dataset file as a PNG, and return its path.
+
+    `out` defaults to the file's name, in the current folder. `force` replaces a picture that differs.
+    """
+    path, samples = existing_file(path), whole_number("samples", samples, 1, _MAX_SAMPLES)
+    out = Path(f"{path.stem}.png") if out is None else as_path(out)
+    if out.suffix.lower() != ".png":
+        raise BenchError(f"The picture is a PNG; end the name {out} in .png.")
+    figure = samples_figure(load(path, lazy=True), samples)
+    with output_file(out, force) as temporary:
+        figure.savefig(temporary, format="png", dpi=120)
+    return out
+
+
+def samples_figure(dataset: Dataset, samples: int) -> Figure:
+    """Targets above their observations. Each field and channel has a row, and each row one scale."""
+    count = min(samples, len(dataset))
+    require_memory(_DRAWING_COPIES * count * dataset.sample_bytes, "This picture", "draw fewer samples")
+    shown = [
+        (role, suffix, grid, dataset.arrays[role][:count][part])
+        for role in ("target", "observation")
+        for suffix, grid, part in shown_quantities(dataset.grids[role])
+    ]
+    size = _PANEL_INCHES * count + 1, _PANEL_INCHES * len(shown) + 1.4
+    figure = Figure(figsize=size, layout="constrained")
+    title = f"{dataset.provenance.problem}, mesh {dataset.provenance.mesh}"
+    figure.suptitle(printable(title), parse_math=False)
+    rows = figure.subplots(len(shown), count, squeeze=False)
+    for row, (role, suffix, grid, values) in zip(rows, shown, strict=True):
+        low, high = value_range(grid, values)
+        is_signed = min(-low, high) > 0.1 * max(-low, high)  # both signs occur, and neither is slight
+        for index, ax in enumerate(row):
+            mappable = draw_field(ax, grid, values[index], (low, high), diverging=is_signed)
+            ax.set_title(f"{role} {index}{suffix}", fontsize="medium")
+            if index:
+                ax.set_ylabel("")
+                ax.tick_params(labelleft=False)
+        if mappable is not None:
+            figure.colorbar(mappable, ax=row, shrink=0.8, pad=0.02)
+    return figure
 
 
 def draw_field(
@@ -48,7 +90,7 @@ def draw_field(
     slices = values.transpose(*sliced, *shown).reshape(-1, *map(len, axes))
     if len(slices) == 1:
         return _draw(ax, axes, slices[0], style)
-    chosen = np.linspace(0, len(slices) - 1, min(len(slices), _MAX_SLICES)).round().astype(int)
+    chosen = _evenly_chosen(len(slices))
     ax.set_axis_off()
     rows = math.ceil(len(chosen) / 2)
     for place, index in enumerate(chosen):
@@ -75,11 +117,19 @@ def value_range(grid: Grid, values: Array) -> tuple[float, float]:
 
 
 def shown_quantities(grid: Grid) -> list[tuple[str, Grid, Any]]:
-    """Up to four channels or fields, which need a scale each: a suffix for the title, the grid, and the index."""
+    """Up to four of a grid's channels or fields, as each needs a scale of its own.
+
+    Each comes as a suffix for its title, its own grid, and the index that takes it from (..., *grid.shape).
+    """
     if grid.quantities == 1 or len(grid.axes) == 1:
         return [("", grid, ...)]
-    chosen = np.linspace(0, grid.quantities - 1, min(grid.quantities, _MAX_SLICES)).round().astype(int)
-    return [(f", {grid.names[-1]} {index}", *grid.quantity(index)) for index in chosen]
+    return [
+        (f", {grid.names[-1]} {index}", *grid.quantity(index)) for index in _evenly_chosen(grid.quantities)
+    ]
+
+
+def _evenly_chosen(count: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, _MAX_SLICES)).round().astype(int).tolist()
 
 
 def _shown_axes(grid: Grid) -> list[int]:
@@ -100,6 +150,7 @@ def _position(axis: Axis, index: int) -> str:
 def _draw(
     ax: Axes, axes: list[Axis], values: Array, style: dict[str, Any], area: float = _DOTS_PER_PANEL
 ) -> ScalarMappable | None:
+    """An image for two axes, markers for scattered points, and otherwise a curve."""
     first = axes[0]
     mappable: ScalarMappable | None = None
     names = [axis.name for axis in axes]
@@ -122,43 +173,3 @@ def _draw(
     for side, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
         side.set_label_text(printable(name), parse_math=False)
     return mappable
-
-
-def plot_samples(path: PathLike, out: PathLike | None = None, samples: int = 4, force: bool = False) -> Path:
-    """Draw the first samples of a dataset file. `out` defaults to its name, in the current folder."""
-    path, samples = existing_file(path), whole_number("samples", samples, 1, MAX_PLOTTED)
-    out = Path(f"{path.stem}.png") if out is None else as_path(out)
-    if out.suffix.lower() != ".png":
-        raise BenchError(f"The picture is a PNG; end the name {out} in .png.")
-    figure = samples_figure(load(path, lazy=True), samples)
-    with output_file(out, force) as temporary:
-        figure.savefig(temporary, format="png", dpi=120)
-    return out
-
-
-def samples_figure(dataset: Dataset, samples: int) -> Figure:
-    """Targets above their observations. Each field and channel has a row, and each row one scale."""
-    count = min(samples, len(dataset))
-    require_memory(_DRAWING_COPIES * count * dataset.sample_bytes, "This picture", "draw fewer samples")
-    shown = [
-        (role, suffix, grid, dataset.arrays[role][:count][part])
-        for role in ("target", "observation")
-        for suffix, grid, part in shown_quantities(dataset.grids[role])
-    ]
-    size = _PANEL_INCHES * count + 1, _PANEL_INCHES * len(shown) + 1.4
-    figure = Figure(figsize=size, layout="constrained")
-    title = f"{dataset.provenance.problem}, mesh {dataset.provenance.mesh}"
-    figure.suptitle(printable(title), parse_math=False)
-    rows = figure.subplots(len(shown), count, squeeze=False)
-    for row, (role, suffix, grid, values) in zip(rows, shown, strict=True):
-        low, high = value_range(grid, values)
-        is_signed = min(-low, high) > 0.1 * max(-low, high)
-        for index, ax in enumerate(row):
-            mappable = draw_field(ax, grid, values[index], (low, high), diverging=is_signed)
-            ax.set_title(f"{role} {index}{suffix}", fontsize="medium")
-            if index:
-                ax.set_ylabel("")
-                ax.tick_params(labelleft=False)
-        if mappable is not None:
-            figure.colorbar(mappable, ax=row, shrink=0.8, pad=0.02)
-    return figure

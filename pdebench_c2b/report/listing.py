@@ -13,6 +13,7 @@ _CHECKED_AT_ONCE_BYTES = 2**27
 
 
 def problem_sheet() -> Sheet:
+    """The built-in problems with their defaults, then those that other packages install."""
     rows: list[list[Entry | str]] = []
     for name in PROBLEMS.built_in:
         problem = PROBLEMS.find(name).cls()
@@ -25,11 +26,13 @@ def problem_sheet() -> Sheet:
 
 
 def model_sheet() -> Sheet:
+    """The built-in models, then those that other packages install."""
     rows = [(name, MODELS.summary(name)) for name in MODELS.built_in] + _installed(MODELS)
     return Sheet("Models", ["name", "what it is"], rows, text_columns=2)
 
 
 def file_facts(path: PathLike) -> dict[str, object]:
+    """What a dataset or checkpoint file holds, by heading. A small dataset's checksum is checked."""
     path = existing_file(path)
     facts = _checkpoint_facts(path) if is_checkpoint(path) else _dataset_facts(path)
     return {"file": f"{path} ({readable_bytes(path.stat().st_size)})"} | facts
@@ -41,7 +44,7 @@ def _dataset_facts(path: PathLike) -> dict[str, object]:
     layout, checksum = read_layout(path)
     is_checked = len(layout) * layout.sample_bytes <= _CHECKED_AT_ONCE_BYTES
     if is_checked:
-        load(path, lazy=True)
+        load(path, lazy=True)  # raises if the checksum is wrong
     provenance, names = layout.provenance, layout.latent_names
     is_generated = provenance.origin == "generated"
     origin = f"version {provenance.problem_version}, seed {provenance.seed}" if is_generated else "imported"

@@ -5,11 +5,12 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pdebench_c2b.runtime.console import printable
 
-_LONG_CELL, _NARROW_COLUMNS = 30, 4
+_LONG_CELL = 30  # characters, above which LaTeX wraps a cell
+_NARROW_COLUMNS = 4  # as many as fit one column of a two-column page
 _LATEX_LETTERS = (
     "".join(case("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿœłčšžřğ") for case in (str.lower, str.upper)) + "ß"
 )
@@ -34,6 +35,8 @@ _LATEX_ESCAPES = str.maketrans(
 
 @dataclass(frozen=True)
 class Entry:
+    """One cell of a sheet. A `strong` one is printed in bold."""
+
     text: str
     detail: str = ""
     """Shown under the text, or after it."""
@@ -42,14 +45,17 @@ class Entry:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A titled table, with notes below it. Each row is as long as the header."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Entry | str]]
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     text_columns: int = 1
     """So many columns are aligned left; the rest hold numbers."""
 
     def entries(self) -> list[list[Entry]]:
+        """The rows with every cell as an `Entry`, free of control characters."""
         rows = [[each if isinstance(each, Entry) else Entry(each) for each in row] for row in self.rows]
         return [
             [Entry(printable(each.text), printable(each.detail), each.strong) for each in row] for row in rows
@@ -80,29 +86,35 @@ def as_terminal(sheet: Sheet) -> str:
 
 
 def as_markdown(sheet: Sheet) -> str:
+    """A heading, a pipe table and a paragraph of notes."""
+
     def cell(entry: Entry) -> str:
-        text = markdown_text(entry.text)
-        return f"{f'**{text}**' if entry.strong else text} {markdown_text(entry.detail)}".strip()
+        text = _markdown_text(entry.text)
+        return f"{f'**{text}**' if entry.strong else text} {_markdown_text(entry.detail)}".strip()
 
     alignment = ["---" if column < sheet.text_columns else "---:" for column in range(len(sheet.header))]
-    rows = [map(markdown_text, sheet.header), alignment, *(map(cell, row) for row in sheet.entries())]
+    rows = [map(_markdown_text, sheet.header), alignment, *(map(cell, row) for row in sheet.entries())]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    parts = [f"### {markdown_text(sheet.title)}", table, " ".join(map(markdown_text, sheet.notes))]
+    parts = [f"### {_markdown_text(sheet.title)}", table, " ".join(map(_markdown_text, sheet.notes))]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def as_latex(sheet: Sheet, label: str = "") -> str:
-    """Needs the packages booktabs and graphicx. A wide table spans both columns of a page, and shrinks to fit."""
+    """A float that needs booktabs and graphicx. A wide one spans both columns of a page, and shrinks to fit.
+
+    `label` is not escaped.
+    """
 
     def cell(entry: Entry) -> str:
         text = _latex_text(entry.text)
         text = rf"\textbf{{{text}}}" if entry.strong else text
-        if not entry.detail and len(entry.text) > _LONG_CELL:
+        if entry.detail:
+            detail = rf"{{\scriptsize {_latex_text(entry.detail)}}}"
+            return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{detail}\end{{tabular}}"
+        if len(entry.text) > _LONG_CELL:
             ems = 0.55 * max(_LONG_CELL, *map(len, entry.text.split(" ")))
             return rf"\parbox[t]{{{ems:.0f}em}}{{\raggedright {text}\strut}}"
-        if not entry.detail:
-            return text
-        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{{\scriptsize {_latex_text(entry.detail)}}}\end{{tabular}}"
+        return text
 
     columns = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
     floating = "table*" if len(columns) > _NARROW_COLUMNS else "table"
@@ -122,7 +134,7 @@ def as_latex(sheet: Sheet, label: str = "") -> str:
     )
 
 
-def markdown_text(text: str) -> str:
+def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|~$&!])", r"\\\1", printable(text))
 
 

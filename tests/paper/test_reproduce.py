@@ -5,7 +5,8 @@ from pdebench_c2b.paper import claims
 from pdebench_c2b.results.leaderboard import Cell, Line
 from pdebench_c2b.results.records import Data, Result, Trial
 
-DATA = Data("checksum", "file", "problem", 10, "l2", 4, 1024, "recipe", ())
+DATA = Data("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
+FLAT = "flat at 0.007%: float32 training has nothing left to gain"
 
 
 def line(errors_by_size):
@@ -35,28 +36,36 @@ def test_an_error_claim_needs_the_whole_interval(errors, verdict):
 
 
 @pytest.mark.parametrize(
-    ("level", "ratio", "verdict"),
-    [(0.01, 1.05, "reproduced"), (0.01, 1.5, "not reproduced"), (1e-9, 3, "reproduced (negl")],
+    ("level", "ratio", "verdict", "reason"),
+    [
+        (0.01, 1.05, "reproduced", ""),
+        (0.01, 1.5, "not reproduced", ""),
+        (1e-9, 3, "reproduced", "negligible error"),
+    ],
 )
-def test_transfer_is_judged_by_the_paired_ratio(level, ratio, verdict):
+def test_transfer_is_judged_by_the_paired_ratio(level, ratio, verdict, reason):
     errors = {10: level * np.array([1, 3, 2]), 20: level * np.array([0.5, 2, 1])}
     finding = claims.judge_transfer(line({n: ratio * each for n, each in errors.items()}), line(errors))
     assert finding.value == pytest.approx(ratio)
-    assert finding.verdict.startswith(verdict)
+    assert (finding.verdict, finding.reason) == (verdict, reason)
 
 
 @pytest.mark.parametrize(
-    ("errors", "verdict"),
+    ("errors", "verdict", "reason"),
     [
-        ([0.4, 0.2, 0.1, 0.05], "reproduced"),
-        ([0.4, 0.01, 0.01, 0.01], "not reproduced"),
-        ([0.1, 0.2, 0.4, 0.8], "not reproduced"),
-        ([1e-13] * 4, "no slope"),
+        ([0.4, 0.2, 0.1, 0.05], "reproduced", ""),
+        ([4e-4, 2e-4, 1e-4, 5e-5], "reproduced", ""),
+        ([0.4, 0.01, 0.01, 0.01], "not reproduced", "not straight"),
+        ([0.1, 0.2, 0.4, 0.8], "not reproduced", ""),
+        ([7.4e-5, 5.8e-5, 6.2e-5, 8.4e-5], "no power law", FLAT),
+        ([7.6e-5, 7.2e-5, 6.8e-5, 6.4e-5], "no power law", FLAT),  # although it is straight and falls
+        ([1e-13] * 4, "no slope", "at rounding error"),
     ],
 )
-def test_a_power_law_must_fall_and_be_straight(errors, verdict):
+def test_a_power_law_must_fall_and_be_straight(errors, verdict, reason):
     curve = line({10 * 2**k: [error, 1.01 * error] for k, error in enumerate(errors)})
-    assert claims.judge_power_law(curve).verdict.startswith(verdict)
+    finding = claims.judge_power_law(curve)
+    assert (finding.verdict, finding.reason) == (verdict, reason)
 
 
 def test_the_quick_reproduction_covers_every_claim_and_figure_and_resumes(empty, bench, monkeypatch):

@@ -78,7 +78,7 @@ def made():
 
 @pytest.fixture(scope="session")
 def page(tmp_path_factory):
-    """One report with every part: a tie, a failure, a reference, a transfer and hostile names."""
+    """One report with every part: a tie, a failure, an unranked model, a transfer and hostile names."""
     data = Made.data(Made.HOSTILE, file=f"{Made.HOSTILE}.h5")
     moved = {"transfer": Transfer("finetune", Made.data(mesh=5), 500)}
     c2bnet = Made.curve(

@@ -83,7 +83,7 @@ def test_names_stay_text_and_caveats_are_shown(tab, made):
     assert made.HOSTILE in column(tab.locator("table[data-file$='-error']"), 1)
     assert tab.locator("svg text", has_text="_../=<img src=x").count() > 0
     assert tab.locator(".verdict").all_inner_texts() == ["tie", "best of 3", "best of 3"]
-    for caveat in "gauss-newton is a reference and is not ranked", "kernel diverged", "pretrained on 500":
+    for caveat in "gauss-newton knows the PDE and is not ranked", "kernel diverged", "pretrained on 500":
         assert caveat in tab.locator("#experiment-1").inner_text()
 
 

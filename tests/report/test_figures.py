@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from matplotlib.image import imread
 
 from pdebench_c2b.models import MODELS
-from pdebench_c2b.report import curves
+from pdebench_c2b.report import curves, text
 from pdebench_c2b.report.page.pictures import examples_figure
-from pdebench_c2b.report.style import Palette, panel_figure
+from pdebench_c2b.report.style import Palette, house_style, lay_out, panel_figure
 
 FALLING = {10: 0.4, 40: 0.1, 160: 0.025}
 
@@ -70,9 +69,27 @@ def test_truths_and_predictions_share_a_scale_and_errors_another(made):
     assert fields[5].get_array().tolist() == [[-2, 0], [0, 0]]
 
 
+def test_a_long_title_is_shown_whole_and_does_not_squeeze_its_plot(made):
+    def laid_out(table):
+        with house_style():
+            ax, _ = drawn(table)
+            lay_out(ax.figure)
+        return ax
+
+    data = made.data("eit", n_train=200, n_test=12, region=((0, 0.5), (0, 1)))
+    trial = {"noise": 0.01, "label_noise": 0.02, "augment": True, "test_data": made.data("optical")}
+    table = made.table(made.curve("ridge", FALLING, data=data, trial=trial))
+    long, short = laid_out(table), laid_out(made.table(made.curve("ridge", FALLING, data=made.data("eit"))))
+    assert long.get_title().replace("\n", " ") == text.title(table)
+    assert long.bbox.height == pytest.approx(short.bbox.height, rel=0.05)
+    assert "non-standard data (200 training and 12 test samples)" in text.dataset_title(table)
+
+
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("errors", [{10: None, 20: None}, {10: 0.0}])
-def test_a_plot_is_drawn_when_all_failed_or_all_is_exact(made, tmp_path, errors):
+@pytest.mark.parametrize(
+    ("errors", "remark"), [({10: None, 20: None}, "…, failed"), ({10: 0.0}, "1e-6% or less")]
+)
+def test_a_plot_says_when_all_failed_or_all_is_exact(made, tmp_path, errors, remark):
     table = made.table(made.curve("模型" * 60, errors, data=made.data("eit")))
-    curves.plot_leaderboard([table], tmp_path / "plot.png")
-    assert imread(tmp_path / "plot.png").std() > 0
+    curves.plot_leaderboard([table], tmp_path / "plot.svg")
+    assert remark in (tmp_path / "plot.svg").read_text(encoding="utf-8")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pdebench_c2b.core.errors import BenchError
-from pdebench_c2b.report.page import contents, summaries, write_report
+from pdebench_c2b.report.page import contents, write_report
 from pdebench_c2b.results.reference import packed, unpacked
 from pdebench_c2b.results.store import Store
 
@@ -101,7 +101,7 @@ def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch
     page = write_report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
     origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
     assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}
-    assert summaries.MIXED_TIMES in page.read_text(encoding="utf-8")
+    assert "come from another machine" in page.read_text(encoding="utf-8")
 
 
 def test_the_command_reports_even_total_failure_and_loads_no_trainer_or_solver(made, tmp_path):
@@ -116,3 +116,16 @@ assert not {"torch", "numba"} & sys.modules.keys()
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "3 trials failed" in (tmp_path / done.stdout.strip()).read_text(encoding="utf-8")
+
+
+def test_augmented_trials_are_an_experiment_of_their_own(made, tmp_path, no_plots):
+    plain, augmented = (
+        made.curve("ridge", {10: 0.2}),
+        made.curve("kernel", {10: 0.1}, trial={"augment": True}),
+    )
+    page = write_report(made.store(tmp_path, plain, augmented))
+    assert [(row["experiment"], row["model"], row["verdict"]) for row in rows(page, "overview")] == [
+        ("elliptic, mesh 10, no noise", "ridge", "only model"),
+        ("elliptic, mesh 10, no noise, augmented", "kernel", "only model"),
+    ]
+    assert [row["model"] for row in rows(page, "-augmented-error")] == ["kernel"]

@@ -1,6 +1,11 @@
+import msgspec
 import pytest
 
-from pdebench_c2b.report.page.summaries import Standing, samples_needed
+from pdebench_c2b.report import text
+from pdebench_c2b.report.page.needed import samples_needed
+from pdebench_c2b.report.page.summaries import standings
+from pdebench_c2b.report.sheets import Entry
+from pdebench_c2b.report.tables import error_sheet
 
 
 @pytest.mark.parametrize(
@@ -36,5 +41,54 @@ def test_samples_needed(made, errors, target, expected):
 )
 def test_a_win_needs_evidence(made, error, options, leaders, verdict):
     table = made.table(made.curve("ridge", {10: 0.1}), made.curve("rival", {10: error}, **options))
-    standing = Standing.at(table, 10)
+    (standing,) = standings(table)
     assert ([line.label for line in standing.leaders], standing.verdict) == (leaders, verdict)
+
+
+def test_a_cell_shows_its_interval_and_rank_and_only_the_best_and_its_equals_are_strong(made):
+    table = made.table(
+        made.curve("best", {10: 0.1}),
+        made.curve("equal", {10: 0.1001}, wobble=(1.01, 1, 0.99)),
+        made.curve("unsure", {10: 0.2}, seeds=1),
+        made.curve("behind", {10: 0.4}),
+    )
+    assert {row[0].text: row[2] for row in error_sheet(table).entries()} == {
+        "best": Entry("10.0%", "±0.25% #1=?", strong=True),
+        "equal": Entry("10.0%", "±0.25% #2=", strong=True),
+        "unsure": Entry("19.8%", "#3?"),
+        "behind": Entry("40.0%", "±0.99% #4"),
+        "(training mean)": Entry("90.0%"),
+    }
+
+
+def test_an_interval_widens_with_the_spread_of_the_test_samples(made):
+    spread = msgspec.Raw(msgspec.json.encode({"l2": [0.09, 0.11]}))
+    table = made.table(made.curve("ridge", {10: 0.1}, wobble=(1, 1, 1), sample_errors=spread))
+    assert error_sheet(table).entries()[0][2].detail == "±13% #1"  # Student's 12.7 times 1%
+
+
+def test_notes_describe_the_dataset_and_not_the_part_that_a_model_was_scored_on(made):
+    data = made.data(n_test=512, discretization_error=0.0012)
+    curve = made.curve("mine", {10: 0.2}, data=data, knows_the_pde=True, field_errors={"l2": [0.1, 0.3]})
+    notes = " ".join(error_sheet(made.table(curve)).notes)
+    assert "with 1024 training and 512 test samples" in notes
+    assert "scored on the first 2 test samples" in notes
+    assert "Discretization error of the data: 0.12%." in notes
+    assert "mine at n = 10, field by field: 10.0%, 30.0%." in notes
+
+
+@pytest.mark.parametrize(
+    ("fraction", "digits", "shown"),
+    [
+        (0, 3, "0%"),
+        (5e-6, 3, "5.0e-4%"),
+        (0.0123456, 3, "1.23%"),
+        (0.1, 3, "10.0%"),
+        (0.99999, 3, "100%"),
+        (0.0999, 2, "10%"),
+        (12.34, 3, "1234%"),
+        (1e4, 3, "1.0e6%"),
+    ],
+)
+def test_percent(fraction, digits, shown):
+    assert text.percent(fraction, digits) == shown

@@ -14,13 +14,15 @@ from pdebench_c2b.report import text
 from pdebench_c2b.report.curves import line_id
 from pdebench_c2b.report.page import summaries
 from pdebench_c2b.report.page.contents import Contents
+from pdebench_c2b.report.tables import results_of
+from pdebench_c2b.results.reference import ShippedResult
 from pdebench_c2b.results.selection import stored_tables
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import printable
 from pdebench_c2b.runtime.files import PathLike, as_path, exclusive, replacing, require_writable, writing
 
-PAGE = "index.html"
-_LIST = ".report-files"
+_PAGE = "index.html"
+_LIST = ".report-files"  # the files that the last report wrote here, and the next may replace or remove
 _EXHIBIT = re.compile(r"figures/[\w+=-]+\.(pdf|png)|tables/[\w+=-]+\.(csv|tex)")
 
 
@@ -33,17 +35,23 @@ def write_report(
     metric: str | None = None,
     reference: bool = False,
 ) -> Path:
-    """Write the report of the stored results into the folder `out`, and return the path of its page."""
+    """Write the report of the stored results into the folder `out`, and return the path of its page.
+
+    `out` defaults to `report` in the results folder. The other options choose results as for `leaderboard`.
+    """
     tables = stored_tables(results_dir, problems, models, metric, reference)
     store = Store(as_path(results_dir))
     folder = store.folder / "report" if out is None else as_path(out)
-    require_usable(folder)
+    if folder.exists() and not folder.is_dir():
+        raise BenchError(f"{folder} is a file; name a folder for the report.")
+    require_writable(folder)
+    _require_ours(folder, [_PAGE])  # before the slow drawing, and again when all names are known
     contents = Contents(tables, store)
-    publish(folder, contents.exhibits.files | {PAGE: rendered(contents).encode()})
-    return folder / PAGE
+    _publish(folder, contents.exhibits.files | {_PAGE: _rendered(contents).encode()})
+    return folder / _PAGE
 
 
-def rendered(contents: Contents) -> str:
+def _rendered(contents: Contents) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
@@ -53,7 +61,7 @@ def rendered(contents: Contents) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     lines = [line for each in contents.experiments for line in each.table.lines]
-    results = [result for line in lines for result in summaries.results_of(line)]
+    results = results_of(lines)
     colours = {printable(line.label): contents.palette[line]["color"] for line in lines}
     environment.filters |= {"line_id": line_id, "printable": printable, "percent": text.percent}
     environment.globals |= {"colours": dict(sorted(colours.items())), "standings": summaries.standings}
@@ -62,7 +70,7 @@ def rendered(contents: Contents) -> str:
         contents=contents,
         trials=len(results),
         failed=sum(result.failure is not None for result in results),
-        shipped=sum(summaries.origin(result) == summaries.SHIPPED for result in results),
+        shipped=sum(isinstance(result, ShippedResult) for result in results),
         version=__version__,
         metric_names=text.METRIC_NAMES,
         style=Markup((assets / "page.css").read_text(encoding="utf-8")),
@@ -70,15 +78,8 @@ def rendered(contents: Contents) -> str:
     )
 
 
-def require_usable(folder: Path) -> None:
-    """Find out before drawing, not after it."""
-    if folder.exists() and not folder.is_dir():
-        raise BenchError(f"{folder} is a file; name a folder for the report.")
-    require_writable(folder)
-    _require_ours(folder, [PAGE])
-
-
-def publish(folder: Path, files: Mapping[str, bytes]) -> None:
+def _publish(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write `files` in place of the last report's, and touch no other file."""
     with exclusive(folder / _LIST):
         _require_ours(folder, files)
         earlier = _listed(folder)
@@ -102,9 +103,10 @@ def _require_ours(folder: Path, names: Iterable[str]) -> None:
 
 
 def _listed(folder: Path) -> set[str]:
+    """Only names that a report could have written, so that an edited list cannot remove other files."""
     path = folder / _LIST
     names = path.read_text(encoding="ascii", errors="replace").splitlines() if path.exists() else []
-    return {name for name in names if name == PAGE or _EXHIBIT.fullmatch(name)}
+    return {name for name in names if name == _PAGE or _EXHIBIT.fullmatch(name)}
 
 
 def _write_list(folder: Path, names: Iterable[str]) -> None:

@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from pdebench_c2b.report import curves, text
-from pdebench_c2b.report.curves import paper_claims
 from pdebench_c2b.report.page import pictures, summaries
 from pdebench_c2b.report.page.exhibits import Exhibits, ShownFigure, ShownTable, slug
-from pdebench_c2b.report.page.pictures import RESOLUTION
-from pdebench_c2b.report.page.summaries import Ladder, timing_notes
+from pdebench_c2b.report.page.needed import Ladder
 from pdebench_c2b.report.sheets import Sheet
 from pdebench_c2b.report.style import Palette, house_style, panel_figure
-from pdebench_c2b.report.tables import LEGEND, error_sheet, records, transfer_sheet
+from pdebench_c2b.report.tables import LEGEND, error_sheet, records, transfer_lines, transfer_sheet
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.records import Examples, Result
 from pdebench_c2b.results.store import Store
@@ -37,6 +35,11 @@ class Experiment:
 
 
 class Contents:
+    """Everything that the page's template shows. Making it draws every figure, into `exhibits.files`.
+
+    `store` supplies the example predictions of the tables' results.
+    """
+
     def __init__(self, tables: Sequence[Table], store: Store) -> None:
         self.store, self.palette, self.exhibits = store, Palette(tables), Exhibits()
         titled = _titled(tables, text.title)
@@ -48,7 +51,7 @@ class Contents:
             for table in tables
             if table.diagnostics and table.diagnostics.basis_sizes
         }
-        datasets = _titled(list(measured.values()), curves.dataset_title)
+        datasets = _titled(list(measured.values()), text.dataset_title)
         self.experiments: list[Experiment] = []
         with house_style(), progress("Drawing", len(titled)) as advance:
             for title, table in titled.items():
@@ -61,14 +64,14 @@ class Contents:
         )
 
     def _experiment(self, title: str, table: Table) -> Experiment:
-        name, rows, ladder = _name(table), records([table]), Ladder.of(table)
+        name, rows, ladder = _experiment_name(table), records([table]), Ladder.of(table)
 
         def shown(kind: str, sheet: Sheet, rows: Sequence[dict[str, object]]) -> ShownTable:
             return self.exhibits.table(f"{name}-{kind}", sheet, rows)
 
         errors, transfer = error_sheet(table), transfer_sheet(table)
         errors = replace(errors, notes=[LEGEND, *errors.notes])
-        largest = list({row["model"]: row for row in rows}.values())
+        at_largest_n = list({row["model"]: row for row in rows}.values())
         return Experiment(
             title=title,
             table=table,
@@ -76,7 +79,7 @@ class Contents:
             errors=shown("error", errors, rows),
             ladder=ladder,
             needed=shown("samples-needed", ladder.sheet(title), ladder.records()) if ladder.rows else None,
-            costs=shown("cost", summaries.cost_sheet(title, table), largest),
+            costs=shown("cost", summaries.cost_sheet(title, table), at_largest_n),
             transfer=(self._transfer_plot(name, table), shown("transfer", transfer, rows))
             if transfer
             else None,
@@ -87,31 +90,28 @@ class Contents:
         )
 
     def _plots(self, name: str, table: Table) -> list[ShownFigure]:
-        if not any(cell.by_seed for line in table.lines for cell in line.cells.values()):
+        if not curves.has_errors(table.lines):
             return []
         figure = panel_figure()
         curves.draw_table(figure.axes[0], table, table.lines, self.palette)
         plots = [self.exhibits.plot(f"{name}-error", figure, _errors_caption(table))]
-        if table.mean_predictor_errors():  # some model that is not a reference has an error
+        if curves.has_errors([line for line in table.lines if not line.knows_the_pde]):
             figure = panel_figure()
             curves.draw_costs(figure.axes[0], table, self.palette)
             plots.append(self.exhibits.plot(f"{name}-cost", figure, _costs_caption(table)))
         return plots
 
     def _transfer_plot(self, name: str, table: Table) -> ShownFigure:
-        moved, figure = {line.trial.model for line in table.lines if line.trial.transfer}, panel_figure()
-        lines = [line for line in table.lines if line.trial.model in moved]
-        curves.draw_table(figure.axes[0], table, lines, self.palette, yardsticks=False)
+        figure = panel_figure()
+        curves.draw_table(figure.axes[0], table, transfer_lines(table), self.palette, yardsticks=False)
         return self.exhibits.plot(f"{name}-transfer", figure, _transfer_caption(table))
 
     def _pictures(self, name: str, table: Table) -> list[tuple[Line, list[ShownFigure]]]:
         shown = []
         for line, result, examples in pictures.pictured(table, self.store):
             colour, model = self.palette[line]["color"], slug(line.label)
-            figure, caption = (
-                pictures.examples_figure(examples, colour),
-                _samples_caption(line, result, examples),
-            )
+            figure = pictures.examples_figure(examples, colour)
+            caption = _samples_caption(line, result, examples)
             figures = [self.exhibits.picture(f"{name}-samples-{model}", figure, caption)]
             if examples.basis and line.trial.model == "c2bnet":
                 figure, caption = pictures.basis_figure(examples, colour), _basis_caption(line, examples)
@@ -126,10 +126,13 @@ class Contents:
 
 
 def _titled(tables: Sequence[Table], title: Callable[[Table], str]) -> dict[str, Table]:
-    """Where titles are equal, what differs is added."""
+    """The tables by title. Equal titles are lengthened by what differs."""
     titles = [title(table) for table in tables]
-    details: list[Callable[[Table], str]] = [text.data_text, lambda table: f"protocol {table.trial.protocol}"]
-    for detail in [*details, lambda table: table.trial.name]:
+    for detail in (
+        text.data_text,
+        lambda table: f"protocol {table.trial.protocol}",
+        lambda table: table.trial.name,
+    ):
         counts = Counter(titles)
         titles = [
             printable(f"{each}, {detail(table)}") if counts[each] > 1 else each
@@ -140,12 +143,12 @@ def _titled(tables: Sequence[Table], title: Callable[[Table], str]) -> dict[str,
 
 def _data_name(table: Table) -> str:
     data = table.trial.data
-    return slug(PurePath(data.file).stem) + (
-        f"-region{slug(text.region_text(data.region))}" * bool(data.region)
-    )
+    region = f"-region{slug(text.region_text(data.region))}" if data.region else ""
+    return slug(PurePath(data.file).stem) + region
 
 
-def _name(table: Table) -> str:
+def _experiment_name(table: Table) -> str:
+    """The start of the names of an experiment's files."""
     trial = table.trial
     parts = [_data_name(table)]
     parts += [slug(f"noise{100 * trial.noise:g}pct")] if trial.noise else []
@@ -157,7 +160,7 @@ def _name(table: Table) -> str:
 
 def _errors_caption(table: Table) -> str:
     caption = "Error against training samples: the mean over seeds, with 95% intervals."
-    if claims := paper_claims(table):
+    if claims := curves.paper_claims(table):
         reported = " and ".join(f"{claim.wording} at n = {claim.n}" for claim in claims)
         caption += f" The C2BNet paper reports {reported}, on its own data."
     return caption
@@ -166,11 +169,16 @@ def _errors_caption(table: Table) -> str:
 def _costs_caption(table: Table) -> str:
     notes = [
         "Error against wall-clock training time, with one point for each n.",
-        *timing_notes(table),
+        *summaries.timing_notes(table),
     ]
     if any(line.knows_the_pde for line in table.lines):
-        notes.append("References are left out; the cost table gives their time for one prediction.")
+        notes.append("Unranked models are left out; the cost table gives their time for one prediction.")
     return " ".join(notes)
+
+
+def _transfer_caption(table: Table) -> str:
+    meshes = sorted({line.trial.transfer.source.mesh for line in table.lines if line.trial.transfer})
+    return f"From mesh {' or '.join(map(str, meshes))} to mesh {table.trial.data.mesh}, with 95% intervals."
 
 
 def _samples_caption(line: Line, result: Result, examples: Examples) -> str:
@@ -181,21 +189,16 @@ def _samples_caption(line: Line, result: Result, examples: Examples) -> str:
         f"the {kind} ({text.percent(errors[index])}, sample {index})"
         for kind, index in examples.samples.items()
     )
-    unresolved = " Errors this small do not show on the scale." * (max(errors) < RESOLUTION / 10)
-    return f"{_trial(line, examples)}: {shown} of the test set by {text.METRIC_NAMES[metric]}.{unresolved}"
-
-
-def _transfer_caption(table: Table) -> str:
-    meshes = sorted({line.trial.transfer.source.mesh for line in table.lines if line.trial.transfer})
-    return f"From mesh {' or '.join(map(str, meshes))} to mesh {table.trial.data.mesh}, with 95% intervals."
+    unresolved = " Errors this small do not show on the scale." * (max(errors) < pictures.RESOLUTION / 10)
+    return (
+        f"{_trial_text(line, examples)}: {shown} of the test set by {text.METRIC_NAMES[metric]}.{unresolved}"
+    )
 
 
 def _basis_caption(line: Line, examples: Examples) -> str:
     count = len(examples.basis)
-    return (
-        f"{_trial(line, examples)}: its {count} largest learned basis functions, each scaled to a peak of 1."
-    )
+    return f"{_trial_text(line, examples)}: its {count} largest learned basis functions, each scaled to a peak of 1."
 
 
-def _trial(line: Line, examples: Examples) -> str:
+def _trial_text(line: Line, examples: Examples) -> str:
     return printable(f"{line.label} at n = {examples.trial.n}, seed {examples.trial.seed}")

@@ -22,6 +22,8 @@ _PREVIEW_PIXELS = 1200
 
 @dataclass(frozen=True)
 class ShownFigure:
+    """A figure as the page embeds it. `stem` is the path of its PDF and PNG files, without the suffix."""
+
     stem: str
     markup: Markup
     caption: str
@@ -29,31 +31,35 @@ class ShownFigure:
 
 @dataclass(frozen=True)
 class ShownTable:
+    """A table as the page shows it. `stem` is the path of its CSV and LaTeX files, without the suffix."""
+
     stem: str
     sheet: Sheet
 
 
 @dataclass
 class Exhibits:
+    """Collects the files of a report. Each `name` must be safe in a path, and gets a number if it is taken."""
+
     files: dict[str, bytes] = field(default_factory=dict)
     """By their path in the report's folder."""
 
     def table(self, name: str, sheet: Sheet, rows: Sequence[dict[str, Any]]) -> ShownTable:
-        """The sheet is for readers. The rows, with all their digits, are for programs."""
+        """Add the sheet as LaTeX, for readers, and the rows as CSV with all their digits, for programs."""
         stem = self._unused_stem("tables", name, "csv")
         self.files[f"{stem}.csv"] = as_csv(rows).encode() if rows else b""
         self.files[f"{stem}.tex"] = as_latex(sheet, f"tab:{stem.partition('/')[2]}").encode()
         return ShownTable(stem, sheet)
 
     def plot(self, name: str, figure: Figure, caption: str) -> ShownFigure:
-        """Shown as SVG, whose lines the page can hide."""
+        """Add a figure that the page shows as SVG, so that it can hide its lines."""
         stem = self._save(name, figure)
         with matplotlib.rc_context({"svg.hashsalt": stem}):  # all plots share the page's ids
             svg = _encoded(figure, "svg", dict.fromkeys(["Creator", "Date", "Format", "Type"])).decode()
         return ShownFigure(stem, _inline(svg), caption)
 
     def picture(self, name: str, figure: Figure, caption: str) -> ShownFigure:
-        """Shown as a small bitmap."""
+        """Add a figure that the page shows as a small bitmap."""
         stem, preview = self._save(name, figure), io.BytesIO()
         image = Image.open(io.BytesIO(self.files[f"{stem}.png"])).convert("RGB")
         image.thumbnail((_PREVIEW_PIXELS, _PREVIEW_PIXELS))
@@ -91,9 +97,12 @@ def _encoded(figure: Figure, form: str, metadata: dict[str, None]) -> bytes:
 
 
 def _inline(svg: str) -> Markup:
-    """Matplotlib has escaped all text, so only its own tags can match."""
+    """Shorten an SVG file for the page, and turn its lines' ids, which repeat, into `data-line`.
+
+    Matplotlib has escaped all text, so only its own tags can match.
+    """
     svg = svg[svg.index("<svg") :].replace('<g id="line-', '<g data-line="line-')
     svg = re.sub(r'<g id="[^"]*"', "<g", svg)
-    svg = re.sub(r"<[^>]+>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), svg)
+    svg = re.sub(r"<[^>]+>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), svg)  # two decimals
     svg = re.sub(r"font-family: [^;\"]*;?", "", svg)  # the style sheet names it once
     return Markup(re.sub(r"\s+", " ", svg))

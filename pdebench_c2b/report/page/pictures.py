@@ -12,10 +12,10 @@ from pdebench_c2b.bench.trial import pictured_grid
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.report.fields import draw_field, shown_quantities, value_range
-from pdebench_c2b.report.page.summaries import OWN, origin
 from pdebench_c2b.report.style import panel_figure
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.records import Examples, Result
+from pdebench_c2b.results.reference import ShippedResult
 from pdebench_c2b.results.store import Store
 
 RESOLUTION = 1e-6
@@ -26,7 +26,10 @@ _WIDTH_INCHES = 6.3
 
 
 def pictured(table: Table, store: Store) -> list[tuple[Line, Result, Examples]]:
-    """The best model, C2BNet and the user's own in their newest variants, at the largest n that has examples."""
+    """Up to four lines to draw: the best, C2BNet, and the newest variant of each of the user's own models.
+
+    Each comes with the result and the examples of its largest n that has examples.
+    """
     found = [(line, *last) for line in table.lines if (last := _last_pictured(line, store))]
     c2bnet = [each for each in found if each[0].trial.model == "c2bnet"][:1]
     by_age = sorted(found, key=lambda each: each[1].finished)
@@ -37,19 +40,20 @@ def pictured(table: Table, store: Store) -> list[tuple[Line, Result, Examples]]:
 
 def _last_pictured(line: Line, store: Store) -> tuple[Result, Examples] | None:
     for cell in reversed(line.cells.values()):
-        trial, is_own = cell.results[0].trial, origin(cell.results[0]) == OWN
-        if (
-            is_own
-            and not cell.failed
-            and (examples := store.examples(trial))
-            and (whole := store.result(trial))
-        ):
+        first = cell.results[0]
+        if cell.failed or isinstance(first, ShippedResult):
+            continue
+        # The table's copy of a result has the errors by sample in one metric only.
+        if (examples := store.examples(first.trial)) and (whole := store.result(first.trial)):
             return whole, examples
     return None
 
 
 def examples_figure(examples: Examples, colour: str) -> Figure:
-    """For each field, truths and predictions share one scale, and the errors another."""
+    """A row of truth, prediction and error for each example and field; curves are drawn in `colour`.
+
+    A field's truths and predictions share one scale, and its errors another.
+    """
     grid, kinds = pictured_grid(examples), list(examples.samples)
     truths, predictions = (
         np.reshape([fields[kind] for kind in kinds], (-1, *grid.shape))
@@ -67,6 +71,7 @@ def examples_figure(examples: Examples, colour: str) -> Figure:
 def _compare(
     figure: Figure, rows: Array, kinds: list[str], grid: Grid, truths: Array, predictions: Array, colour: str
 ) -> None:
+    """`rows` holds axes (examples, 3); `truths` and `predictions` are (examples, *grid.shape)."""
     errors = predictions - truths
     limits = value_range(grid, np.stack([truths, predictions]))
     largest = max(np.abs(errors).max(), RESOLUTION * np.abs(truths).max())
@@ -86,7 +91,10 @@ def _compare(
 
 
 def basis_figure(examples: Examples, colour: str) -> Figure:
-    """A function's size trades against its coefficient's, so each is scaled to a peak of one."""
+    """The learned basis functions, of which there must be some; curves are drawn in `colour`.
+
+    A function's size trades against its coefficient's, so each is scaled to a peak of one.
+    """
     grid, count = pictured_grid(examples), len(examples.basis)
     suffix, space, part = shown_quantities(grid)[0]
     columns = count if count <= 4 else math.ceil(count / 2)

@@ -1,34 +1,22 @@
-"""The report's own tables: who wins where, the samples needed, costs and provenance."""
+"""The page's tables beside the leaderboard: who wins where, costs, provenance and dimension.
 
-import math
+Each is a sheet for readers, and rows with all their digits for its CSV file. Mappings of tables are keyed by title.
+"""
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from statistics import median_low
-from typing import Any, Literal
+from typing import Any
 
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet
+from pdebench_c2b.report.tables import pretraining_notes, results_of
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.records import Result
 from pdebench_c2b.results.reference import ShippedResult
-from pdebench_c2b.results.statistics import FLOATING_POINT_FLOOR, ROUNDING_ERROR
 
 _WINNERS_NOTE = (
-    "The model with the lowest error at each n, and those that cannot be told from it. "
-    "References and failed models take no part."
-)
-
-_NEEDED_NOTE = (
-    "The n from which the mean error stays at or below the target, interpolated on log-log axes between measured "
-    "sizes and never extrapolated: ≤ means already there, and > means not there at the largest size measured."
-)
-_STEPS = 1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9
-_TARGETS = [float(f"{step}e{power}") for power in range(-6, 1) for step in _STEPS][::-1]
-_PRINTED = 5
-
-OWN, SHIPPED = "this folder", "shipped reference"
-MIXED_TIMES = (
-    "Times of shipped reference results come from another machine; do not compare them with your own."
+    "The model with the lowest error at each n, with those that cannot be told from it or have too few seeds to "
+    "say. Unranked and failed models take no part."
 )
 
 
@@ -38,53 +26,54 @@ class Standing:
 
     n: int
     leaders: list[Line]
-    """By rising error."""
-    rivals: int
-    """How many models have an error at this n."""
-
-    @classmethod
-    def at(cls, table: Table, n: int) -> "Standing":
-        scored = [line for line in table.lines if line.competes_at(n) and line.cells[n].by_seed]
-        scored.sort(key=lambda line: line.cells[n].error or 0)
-        leaders = [
-            line for line in scored if (cell := line.cells[n]).rank == 1 or cell.tied or cell.too_few_seeds
-        ]
-        return cls(n, leaders, len(scored))
-
-    @property
-    def verdict(self) -> str:
-        if self.rivals < 2:
-            return "only model" if self.rivals else "no result"
-        if len(self.leaders) == 1:
-            return f"best of {self.rivals}"
-        return "too few seeds" if any(line.cells[self.n].too_few_seeds for line in self.leaders) else "tie"
+    """The best, and those not shown to be behind it, by rank."""
+    verdict: str
 
 
 def standings(table: Table) -> list[Standing]:
-    return [Standing.at(table, n) for n in table.sizes]
+    """One for each n, rising."""
+    return [_standing(table, n) for n in table.sizes]
+
+
+def _standing(table: Table, n: int) -> Standing:
+    ranked = [line for line in table.lines if n in line.cells and line.cells[n].rank]
+    ranked.sort(key=lambda line: line.cells[n].error or 0)
+    leaders = [
+        line for line in ranked if (cell := line.cells[n]).rank == 1 or cell.tied or cell.too_few_seeds
+    ]
+    if len(ranked) < 2:
+        verdict = "only model" if ranked else "no result"
+    elif len(leaders) == 1:
+        verdict = f"best of {len(ranked)}"
+    else:
+        verdict = "too few seeds" if any(line.cells[n].too_few_seeds for line in leaders) else "tie"
+    return Standing(n, leaders, verdict)
 
 
 def overview_sheet(tables: Mapping[str, Table]) -> Sheet:
+    """The leaders at each table's smallest and largest n only, so that it fits a printed page."""
     rows: list[list[Entry | str]] = [
         [
-            title if position == 0 else "",
+            title if each.n == table.sizes[0] else "",
             ", ".join(line.label for line in each.leaders),
             each.verdict,
             str(each.n),
             text.error_text(each.leaders[0].cells[each.n]) if each.leaders else "",
         ]
         for title, table in tables.items()
-        for position, each in enumerate(_ends(standings(table)))
+        for each in standings(table)
+        if each.n in (table.sizes[0], table.sizes[-1])
     ]
     notes = [
         _WINNERS_NOTE,
-        *dict.fromkeys(note for table in tables.values() for note in text.pretraining_notes(table)),
+        *dict.fromkeys(note for table in tables.values() for note in pretraining_notes(table)),
     ]
     header = ["experiment", "leaders", "verdict", "n", "lowest error"]
     return Sheet("Who wins with the fewest and the most samples", header, rows, notes, text_columns=3)
 
 
 def overview_records(tables: Mapping[str, Table]) -> list[dict[str, Any]]:
+    """A row for each leader at every n."""
     return [
         {
             "experiment": title,
@@ -100,122 +89,38 @@ def overview_records(tables: Mapping[str, Table]) -> list[dict[str, Any]]:
     ]
 
 
-def _ends(items: list[Standing]) -> list[Standing]:
-    """So that the table fits a printed page."""
-    return items[:1] + items[1:][-1:]
-
-
-@dataclass(frozen=True)
-class Needed:
-    relation: Literal["about", "at most", "more than", "failed"]
-    samples: int | None = None
-
-    def __str__(self) -> str:
-        sign = {"about": "", "at most": "≤ ", "more than": "> "}.get(self.relation)
-        return self.relation if sign is None else f"{sign}{self.samples}"
-
-
-def samples_needed(line: Line, target: float) -> Needed:
-    """Walk down from the largest size until the error rises above the target."""
-    reached: tuple[int, float] | None = None
-    for n, cell in sorted(line.cells.items(), reverse=True):
-        if cell.error is None:
-            if reached:  # nothing is known between here and there
-                break
-        elif cell.error <= target:
-            reached = n, max(cell.error, ROUNDING_ERROR)
-        elif reached is None:
-            return Needed("more than", n)
-        elif reached[1] < FLOATING_POINT_FLOOR:  # a drop to rounding error is a step, not a power law
-            break
-        else:
-            share = math.log(cell.error / target) / math.log(cell.error / reached[1])
-            return Needed("about", math.ceil(n * (reached[0] / n) ** share - 1e-9))
-    return Needed("at most", reached[0]) if reached else Needed("failed")
-
-
-@dataclass(frozen=True)
-class Ladder:
-    """The samples needed for round errors across a table's range. The page only chooses among them."""
-
-    table: Table
-    targets: list[float]
-    rows: list[tuple[Line, list[Needed]]]
-
-    @classmethod
-    def of(cls, table: Table) -> "Ladder":
-        lines = [line for line in table.lines if not line.knows_the_pde]
-        errors = [cell.error for line in lines for cell in line.cells.values() if cell.error is not None]
-        low, high = min(errors, default=1), max(errors, default=1)
-        targets = [each for each in _TARGETS if low / 1.3 <= each <= 1.3 * high]
-        targets = targets or [min(_TARGETS, key=lambda each: abs(each - high))]
-        return cls(
-            table, targets, [(line, [samples_needed(line, each) for each in targets]) for line in lines]
-        )
-
-    @property
-    def labels(self) -> list[str]:
-        return [f"{100 * target:g}%" for target in self.targets]
-
-    @property
-    def start(self) -> int:
-        """The target that falls within the most curves."""
-        counts = [sum(row[at].relation == "about" for _, row in self.rows) for at in range(len(self.targets))]
-        return median_low(at for at, count in enumerate(counts) if count == max(counts))
-
-    def sheet(self, title: str) -> Sheet:
-        last = len(self.targets) - 1
-        shown = sorted({self.start, *(round(last * step / _PRINTED) for step in range(1, _PRINTED + 1))})
-        rows = [[line.label, *(str(row[at]) for at in shown)] for line, row in self.rows]
-        title = f"{title}: samples needed to reach a {text.METRIC_NAMES[self.table.metric]}"
-        return Sheet(
-            title,
-            ["model", *(self.labels[at] for at in shown)],
-            rows,
-            [_NEEDED_NOTE, *text.pretraining_notes(self.table)],
-        )
-
-    def records(self) -> list[dict[str, Any]]:
-        return [
-            {"model": line.label, "metric": self.table.metric, "error": target, **vars(needed)}
-            for line, row in self.rows
-            for target, needed in zip(self.targets, row, strict=True)
-        ]
-
-
-def results_of(line: Line) -> list[Result]:
-    return [result for cell in line.cells.values() for result in cell.results]
-
-
-def origin(result: Result) -> str:
-    return SHIPPED if isinstance(result, ShippedResult) else OWN
-
-
-def timing_notes(table: Table) -> list[str]:
-    origins = {origin(result) for line in table.lines for result in results_of(line)}
-    notes = [MIXED_TIMES] if len(origins) > 1 else []
-    if any(line.trial.transfer for line in table.lines):
-        notes.append("A transferred model's time leaves out its pretraining.")
-    return notes
-
-
 def cost_sheet(title: str, table: Table) -> Sheet:
+    """Error, times and parameters at each model's largest n."""
     rows: list[list[Entry | str]] = []
     for line in table.lines:
         cell = line.cells[n := max(line.cells)]
         times = cell.fit_seconds, cell.average(lambda result: result.predict_seconds)
-        parameters = "" if cell.parameters is None else f"{cell.parameters:,}"
-        name = Entry(line.label, "reference" * line.knows_the_pde)
-        rows.append([name, str(n), text.error_text(cell), *map(text.seconds, times), parameters])
+        name = Entry(line.label, "unranked" * line.knows_the_pde)
+        rows.append(
+            [name, str(n), text.error_text(cell), *map(text.seconds, times), text.parameters_text(cell)]
+        )
     header = ["model", "n", "error", "training", "one prediction", "parameters"]
     notes = ["Wall-clock times, the mean over seeds.", *timing_notes(table)]
     return Sheet(f"{title}: cost at each model's largest n", header, rows, notes)
 
 
+def timing_notes(table: Table) -> list[str]:
+    """The reasons, if any, why a table's training times cannot be compared."""
+    notes = []
+    if len(set(map(_origin, results_of(table.lines)))) > 1:
+        notes.append(
+            "Times of shipped reference results come from another machine; do not compare them with your own."
+        )
+    if any(line.trial.transfer for line in table.lines):
+        notes.append("A transferred model's time leaves out its pretraining.")
+    return notes
+
+
 def provenance_sheet(title: str, table: Table) -> Sheet:
+    """What each line rests on: its version, settings and seeds, and what validation chose at its largest n."""
     rows: list[list[Entry | str]] = []
     for line in table.lines:
-        results, trial = results_of(line), line.trial
+        results, trial = results_of([line]), line.trial
         last, source = line.cells[max(line.cells)].results[0], trial.transfer and trial.transfer.source
         rows.append(
             [
@@ -225,7 +130,7 @@ def provenance_sheet(title: str, table: Table) -> Sheet:
                 _distinct(result.trial.seed for result in results),
                 _distinct(result.test_samples for result in results if result.failure is None),
                 _distinct(result.package_version for result in results),
-                _distinct(origin(result) for result in results),
+                _distinct(_origin(result) for result in results),
                 Entry(last.choice, f"n = {last.trial.n}, seed {last.trial.seed}" * bool(last.choice)),
             ]
         )
@@ -244,7 +149,7 @@ def provenance_sheet(title: str, table: Table) -> Sheet:
 
 
 def trial_records(table: Table) -> list[dict[str, Any]]:
-    """One for each trial, so that every mean in the report can be recomputed."""
+    """A row for each trial, so that every mean in the report can be recomputed."""
     return [
         {
             "model": line.label,
@@ -262,34 +167,18 @@ def trial_records(table: Table) -> list[dict[str, Any]]:
             "settings": _settings(line),
             "version": trial.version,
             "package_version": result.package_version,
-            "origin": origin(result),
+            "origin": _origin(result),
             "dataset": trial.data.file,
             "data": trial.data.checksum,
             "trial": trial.name,
         }
         for line in table.lines
-        for result in results_of(line)
-    ]
-
-
-def dimension_records(datasets: Mapping[str, Table]) -> list[dict[str, Any]]:
-    return [
-        {
-            "dataset": title,
-            "data": table.trial.data.checksum,
-            "latents": table.trial.data.latents or None,
-            "intrinsic_dimension": measured.intrinsic_dimension,
-            "d_low": measured.d_low,
-            "basis_size": size,
-            **{key: errors[at] for key, errors in measured.projection_errors.items()},
-        }
-        for title, table in datasets.items()
-        if (measured := table.diagnostics)
-        for at, size in enumerate(measured.basis_sizes)
+        for result in results_of([line])
     ]
 
 
 def dimension_sheet(datasets: Mapping[str, Table]) -> Sheet:
+    """Each measured dataset's dimension, the slope that theory gives for it, and its projection floor."""
     rows = [
         [
             title,
@@ -317,6 +206,28 @@ def dimension_sheet(datasets: Mapping[str, Table]) -> Sheet:
         "dimensions. Theorem 2's slope is -1/(2+d), with d the number of latents where that is known."
     )
     return Sheet("Intrinsic dimension and projection floor", header, rows, [note], text_columns=2)
+
+
+def dimension_records(datasets: Mapping[str, Table]) -> list[dict[str, Any]]:
+    """A row of projection errors for each measured dataset and basis size."""
+    return [
+        {
+            "dataset": title,
+            "data": table.trial.data.checksum,
+            "latents": table.trial.data.latents or None,
+            "intrinsic_dimension": measured.intrinsic_dimension,
+            "d_low": measured.d_low,
+            "basis_size": size,
+            **{key: errors[at] for key, errors in measured.projection_errors.items()},
+        }
+        for title, table in datasets.items()
+        if (measured := table.diagnostics)
+        for at, size in enumerate(measured.basis_sizes)
+    ]
+
+
+def _origin(result: Result) -> str:
+    return "shipped reference" if isinstance(result, ShippedResult) else "this folder"
 
 
 def _settings(line: Line) -> str:
