@@ -1,17 +1,13 @@
 """The Burgers solver, on `burgers`."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.fft import irfft, rfft
 from scipy.linalg import circulant
-from study import Peer, convergence, distances, latents, race, run, wide
+from study import Peer, Solve, convergence, cost_table, distances, latents, race
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.burgers import Burgers
 from pdebench_c2b.solvers.burgers import solve_burgers
-
-Solve = Callable[[Array], Array]
 
 
 def pseudo_spectral(problem: Burgers, steps: int) -> Solve:
@@ -88,8 +84,6 @@ def speed() -> None:
     ]
     race(problem, 4096, ours, peers)
     cases = [Burgers(resolution=n) for n in (97, 192, 384, 768)]
-    wide("The Burgers solver on other settings", [*cases, Burgers(resolution=768, viscosity=0.001)], 128)
-
-
-if __name__ == "__main__":
-    run(accuracy, speed)
+    cost_table(
+        "The Burgers solver on other settings", [*cases, Burgers(resolution=768, viscosity=0.001)], 128
+    )

@@ -1,10 +1,8 @@
 """The heat solver, on `heat`."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg.lapack import dpttrf, dpttrs
-from study import Peer, convergence, race, run, wide
+from study import Peer, Solve, convergence, cost_table, race
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.heat import LENGTH, Heat
@@ -13,10 +11,11 @@ from pdebench_c2b.solvers.sampling import combine, lagrange
 
 
 def at_sensors(problem: Heat, u: Array) -> Array:
+    """Read `u` (batch, resolution) as the problem does: (batch, sensors)."""
     return combine(u, *lagrange(np.linspace(0, 1, problem.resolution), np.linspace(0, 1, problem.sensors), 4))
 
 
-def tridiagonal(problem: Heat) -> Callable[[Array], Array]:
+def tridiagonal(problem: Heat) -> Solve:
     """The same scheme, with one factorization for all samples and steps."""
     n = problem.resolution
     ratio = GAMMA * problem.time / problem.steps * ((n - 1) / LENGTH) ** 2
@@ -51,8 +50,6 @@ def speed() -> None:
         return at_sensors(problem, solve_heat(fields, problem.time, length=LENGTH, steps=problem.steps))
 
     race(problem, 8192, ours, peers)
-    wide("The heat solver on other settings", [Heat(resolution=n) for n in (97, 505, 4096)], samples=128)
-
-
-if __name__ == "__main__":
-    run(accuracy, speed)
+    cost_table(
+        "The heat solver on other settings", [Heat(resolution=n) for n in (97, 505, 4096)], samples=128
+    )

@@ -1,11 +1,9 @@
 """The Helmholtz solver, on `scattering`."""
 
-from collections.abc import Callable
-
 import numpy as np
 from matrices import symmetric_lu
 from scipy import sparse
-from study import Peer, convergence, one_by_one, race, run, wide
+from study import Peer, Solve, convergence, cost_table, one_by_one, race
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.scattering import Scattering
@@ -14,7 +12,7 @@ from pdebench_c2b.solvers.kernels.dissection import OFFSETS
 from pdebench_c2b.solvers.sampling import lagrange_2d
 
 
-def sparse_lu(n: int, k: float, angles: Array, receivers: Array) -> Callable[[Array], Array]:
+def sparse_lu(n: int, k: float, angles: Array, receivers: Array) -> Solve:
     """The same matrix as ours, with one factorization for all plane waves."""
     kh, pad = k / n, padding(n)
     side = n + 2 * pad
@@ -51,10 +49,6 @@ def speed() -> None:
     peer = Peer("SuperLU, once for all sources", sparse_lu(problem.resolution, *geometry), 4)
     race(problem, 128, lambda fields: solve_helmholtz(fields, *geometry), [peer])
     cases = [Scattering(resolution=n) for n in (32, 64, 97, 128)]
-    wide(
+    cost_table(
         "The Helmholtz solver on other settings", [*cases, Scattering(wavenumber=40), Scattering(strength=5)]
     )
-
-
-if __name__ == "__main__":
-    run(accuracy, speed)

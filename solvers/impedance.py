@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 from matrices import DIRECT, five_points
-from study import Peer, convergence, one_by_one, race, run, wide
+from study import Peer, Solve, convergence, cost_table, one_by_one, race
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.eit import Eit
 from pdebench_c2b.solvers.impedance import solve_impedance
 
 
-def direct(method: Callable[..., Array], currents: Array) -> Callable[[Array], Array]:
-    """One factorization serves all patterns."""
+def direct(method: Callable[..., Array], currents: Array) -> Solve:
+    """From log σ to the wall voltages, by one of the `DIRECT` methods. One factorization serves all `currents`."""
     n = currents.shape[-1]
     cells = np.arange(n * n).reshape(n, n)
     walls = np.stack([cells[0], cells[-1], cells[:, 0], cells[:, -1]])
@@ -37,8 +37,4 @@ def speed() -> None:
     peers = [Peer(name, direct(method, currents), 4) for name, method in DIRECT.items()]
     race(Eit(), 256, lambda fields: solve_impedance(np.exp(fields), currents), peers)
     cases = [Eit(resolution=n) for n in (48, 96, 97, 192)]
-    wide("The impedance solver on other settings", [*cases, Eit(contrast=1000), Eit(sources=64)])
-
-
-if __name__ == "__main__":
-    run(accuracy, speed)
+    cost_table("The impedance solver on other settings", [*cases, Eit(contrast=1000), Eit(sources=64)])

@@ -23,12 +23,14 @@ def five_points(kappa: Array, insulated: bool = False) -> Diagonals:
 
 
 def as_sparse(diagonals: Diagonals, layout: str) -> sparse.sparray:
+    """The symmetric matrix of `five_points`, in a SciPy `layout` such as "csc"."""
     main, near, far = diagonals
     n = len(main) - len(far)
     return sparse.diags_array([far, near, main, near, far], offsets=[-n, -1, 0, 1, n], format=layout)
 
 
 def banded_cholesky(diagonals: Diagonals, loads: Array) -> Array:
+    """Solve with the matrix of `five_points`, for `loads` (n²,) or (n², sources)."""
     main, _, far = diagonals
     n = len(main) - len(far)
     band = np.zeros((n + 1, len(main)), order="F")
@@ -37,6 +39,7 @@ def banded_cholesky(diagonals: Diagonals, loads: Array) -> Array:
 
 
 def symmetric_lu(matrix: sparse.sparray, loads: Array) -> Array:
+    """Solve with a symmetric CSC `matrix` by SuperLU, ordered for symmetry and without pivoting."""
     options = {"SymmetricMode": True}
     return splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, panel_size=4, options=options).solve(loads)
 

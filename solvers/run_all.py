@@ -1,9 +1,13 @@
-"""Print every solver study as Markdown: `python solvers/run_all.py [accuracy | speed]`."""
+"""Print the solver studies as Markdown: `python solvers/run_all.py [accuracy | speed] [--solver NAME]`.
+
+Each solver's file has two functions. `accuracy` prints how its problems converge, and `speed` times it beside
+other libraries and on other settings.
+"""
 
 import argparse
 import importlib
 
-from study import run
+from threadpoolctl import threadpool_limits
 
 SOLVERS = ("transport", "elliptic", "heat", "impedance", "helmholtz", "burgers")
 PARTS = ("accuracy", "speed")
@@ -11,8 +15,11 @@ PARTS = ("accuracy", "speed")
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=PARTS, help="only this half of each study")
-    chosen = parser.parse_args().part
-    for solver in SOLVERS:
+    parser.add_argument("--solver", choices=SOLVERS, help="only this solver")
+    chosen = parser.parse_args()
+    for solver in [chosen.solver] if chosen.solver else SOLVERS:
         print(f"## The {solver} solver\n")
         module = importlib.import_module(solver)
-        run(*(getattr(module, part) for part in PARTS if chosen in (None, part)))
+        with threadpool_limits(1):  # after the import, which loads the libraries to limit
+            for part in [chosen.part] if chosen.part else PARTS:
+                getattr(module, part)()

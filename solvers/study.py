@@ -1,4 +1,4 @@
-"""What the studies share: timing on one thread, errors against finer grids, and Markdown tables."""
+"""What the studies share: errors against finer grids, timings beside peers, and Markdown tables."""
 
 import contextlib
 import dataclasses
@@ -11,67 +11,34 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import pdebench_c2b
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.settings import changed_settings
 from pdebench_c2b.problems import Problem
 
-clock = time.perf_counter
-REPEATS, ROUNDS = 3, 9
+Solve = Callable[[Array], Array]
+"""From a field, or a batch of them, to its solution."""
+
+ROUNDS = 9
 TOLERANCE = 1e-8
 """The relative residual at which our iterative solvers stop, and so the peers too."""
 
 
 class Peer(NamedTuple):
-    """Another route from a batch of fields to the same result. Its set-up for the grid is not timed."""
+    """Another route from a batch of fields to the same result. Its set-up for the grid is not timed.
+
+    It is timed on `samples` fields, and its relative distance from our result must be below `agreement`.
+    """
 
     name: str
-    solve: Callable[[Array], Array]
+    solve: Solve
     samples: int = 2
     agreement: float = 1e-6
 
 
-def run(*studies: Callable[[], None]) -> None:
-    with threadpool_limits(1):
-        for study in studies:
-            study()
-
-
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [header, ["---"] * len(header), *rows]
-    print(
-        f"### {title}\n",
-        *("| " + " | ".join(map(str, line)) + " |" for line in lines),
-        "",
-        sep="\n",
-        flush=True,
-    )
-
-
-def figure(value: float) -> str:
-    """Three significant digits, without an exponent."""
-    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
-
-
-def label(problem: Problem) -> str:
-    return " ".join([problem.name, *(f"{key}={value}" for key, value in changed_settings(problem).items())])
-
-
-def latents(problem: Problem, count: int) -> Array:
-    rng = np.random.default_rng(1)
-    return np.array([problem.draw(rng) for _ in range(count)])
-
-
-def distances(values: Array, reference: Array) -> Array:
-    """Each sample's relative L2 distance."""
-    difference, reference = (values - reference).reshape(len(values), -1), reference.reshape(len(values), -1)
-    return np.linalg.norm(difference, axis=1) / np.linalg.norm(reference, axis=1)
-
-
 def convergence(problem: Problem, ladder: Sequence[Mapping[str, Any]], samples: int = 16) -> None:
-    """Errors of the observation along `ladder`, whose last rung is the reference."""
+    """Print the error of the observations under each of the settings in `ladder`, against those of the last."""
     latent = latents(problem, samples)
     *rungs, finest = (dataclasses.replace(problem, **settings) for settings in ladder)
     reference = finest.observe(latent)
@@ -86,48 +53,8 @@ def convergence(problem: Problem, ladder: Sequence[Mapping[str, Any]], samples: 
     table(title, ["Settings", "Mean error", "Largest error", "Order"], rows)
 
 
-def seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
-    """The best of several runs."""
-    times = []
-    for _ in range(repeats):
-        start = clock()
-        work()
-        times.append(clock() - start)
-    return min(times)
-
-
-def side_by_side(works: Sequence[Callable[[], object]]) -> list[float]:
-    """The best time of each. They take turns, so that a busy spell of the machine slows them alike."""
-    return np.min([[seconds(work, 1) for work in works] for _ in range(ROUNDS)], axis=0).tolist()
-
-
-def generate(problem: Problem, train: int) -> None:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
-        settings = changed_settings(problem)
-        pdebench_c2b.generate(
-            problem.name, train=train, test=8, settings=settings, data_dir=folder, workers=1
-        )
-
-
-@numba.njit
-def _five_points(u: Array, out: Array, passes: int) -> None:
-    for _ in range(passes):
-        for i in range(1, len(u) - 1):
-            for j in range(1, len(u) - 1):
-                out[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
-        u, out = out, u
-
-
-@functools.cache
-def stencil_pass(points: int) -> float:
-    """Seconds for one compiled five-point pass, with constant coefficients, over so many points."""
-    u, out = np.ones((2, *[round(points**0.5) + 2] * 2))
-    passes = 10**7 // points + 1
-    return seconds(lambda: _five_points(u, out, passes)) / passes
-
-
-def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: Iterable[Peer]) -> None:
-    """Time `generate` and our bare solver beside `peers`, which must reproduce the result of `ours`."""
+def race(problem: Problem, samples: int, ours: Solve, peers: Iterable[Peer]) -> None:
+    """Print the time of `generate` on `samples` and of our bare solver, beside `peers` that must agree with it."""
     fields = problem.target(latents(problem, min(samples, 128)), problem.resolution)
     expected, peers = ours(fields), list(peers)
     works = [functools.partial(generate, problem, train) for train in (8, 8 + samples)]
@@ -152,8 +79,8 @@ def race(problem: Problem, samples: int, ours: Callable[[Array], Array], peers: 
     print(f"A solve costs {alone / one_pass:,.0f} five-point passes of {figure(1e6 * one_pass)} µs.\n")
 
 
-def wide(title: str, cases: Iterable[Problem], samples: int = 16) -> None:
-    """The cost of `observe` away from the defaults, in a batch and for a single sample."""
+def cost_table(title: str, cases: Iterable[Problem], samples: int = 16) -> None:
+    """Print the time of `observe` for each of `cases`, in a batch of `samples` and for one alone."""
     rows = []
     for problem in cases:
         latent, points = latents(problem, samples), problem.mesh_grid(problem.resolution).size
@@ -163,5 +90,76 @@ def wide(title: str, cases: Iterable[Problem], samples: int = 16) -> None:
     table(title, ["Settings", "ms a sample", "ns a grid point", "ms for one alone"], rows)
 
 
-def one_by_one(solve: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table under a heading."""
+    lines = [header, ["---"] * len(header), *rows]
+    body = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    print(f"### {title}\n\n{body}\n", flush=True)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+
+
+def label(problem: Problem) -> str:
+    """The problem's name, with the settings that are not its defaults."""
+    return " ".join([problem.name, *(f"{key}={value}" for key, value in changed_settings(problem).items())])
+
+
+def latents(problem: Problem, count: int) -> Array:
+    """The same draws on every call: (count, latents)."""
+    rng = np.random.default_rng(1)
+    return np.array([problem.draw(rng) for _ in range(count)])
+
+
+def distances(values: Array, reference: Array) -> Array:
+    """Each sample's relative L2 distance."""
+    difference, reference = (values - reference).reshape(len(values), -1), reference.reshape(len(values), -1)
+    return np.linalg.norm(difference, axis=1) / np.linalg.norm(reference, axis=1)
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """The best of several runs."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def side_by_side(works: Sequence[Callable[[], object]]) -> list[float]:
+    """The best time of each. They take turns, so that a busy spell of the machine slows them alike."""
+    return np.min([[seconds(work, 1) for work in works] for _ in range(ROUNDS)], axis=0).tolist()
+
+
+def generate(problem: Problem, train: int) -> None:
+    """Write a dataset of `train` + 8 samples in this process, and throw it away."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        settings = changed_settings(problem)
+        pdebench_c2b.generate(
+            problem.name, train=train, test=8, settings=settings, data_dir=folder, workers=1
+        )
+
+
+@numba.njit
+def _five_points(u: Array, out: Array, passes: int) -> None:
+    for _ in range(passes):
+        for i in range(1, len(u) - 1):
+            for j in range(1, len(u) - 1):
+                out[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+        u, out = out, u
+
+
+@functools.cache
+def stencil_pass(points: int) -> float:
+    """Seconds for one compiled five-point pass, with constant coefficients, over so many points."""
+    u, out = np.ones((2, *[round(points**0.5) + 2] * 2))
+    passes = 10**7 // points + 1
+    return seconds(lambda: _five_points(u, out, passes)) / passes
+
+
+def one_by_one(solve: Solve) -> Solve:
+    """A solver of batches, from one of single fields."""
     return lambda fields: np.array([solve(field) for field in fields])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, gmres, splu
-from study import TOLERANCE, Peer, convergence, one_by_one, race, run, wide
+from study import TOLERANCE, Peer, convergence, cost_table, one_by_one, race
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.problems.optical import Optical
@@ -100,7 +100,10 @@ def wavefronts(n: int, ordinates: Ordinates) -> Callable[[Array], Sweep]:
 
 
 def under_gmres(sweep: Sweep, sigma: Array, inflow: Array) -> Array:
-    """All sources form one block-diagonal system, so each sweep serves them together."""
+    """The mean intensity (sources, n, n), for one `sigma` (n, n) and `inflow` (sources, 4, n).
+
+    All sources form one block-diagonal system, so each sweep serves them together.
+    """
     inflow, shape = np.moveaxis(inflow, 0, -1), (*sigma.shape, len(inflow))
     uncollided, darkness = sweep(np.zeros(shape), inflow).ravel(), np.zeros(inflow.shape)
 
@@ -112,25 +115,19 @@ def under_gmres(sweep: Sweep, sigma: Array, inflow: Array) -> Array:
 
 
 def race_transport(problem: Rte | Optical, samples: int) -> None:
-    ordinates, inflow = (
-        Ordinates.circle(problem.directions),
-        problem.inflow().reshape(-1, 4, problem.resolution),
-    )
+    """Race both peers on the mean intensity of `problem`."""
+    ordinates, epsilon = Ordinates.circle(problem.directions), problem.epsilon
+    inflow = problem.inflow().reshape(-1, 4, problem.resolution)
 
     def peer(name: str, factor: Callable[[Array], Sweep]) -> Peer:
         solve = one_by_one(lambda sigma: under_gmres(factor(sigma), sigma, inflow))
-        return Peer(name, lambda fields: solve(fields / problem.epsilon))
+        return Peer(name, lambda fields: solve(fields / epsilon))
 
     peers = [
         peer("Sparse LU for each direction, under GMRES", sparse_lu(problem.resolution, ordinates)),
         peer("NumPy wavefront sweeps, under GMRES", wavefronts(problem.resolution, ordinates)),
     ]
-    race(
-        problem,
-        samples,
-        lambda fields: solve_transport(fields / problem.epsilon, inflow, ordinates).mean,
-        peers,
-    )
+    race(problem, samples, lambda sigma: solve_transport(sigma / epsilon, inflow, ordinates).mean, peers)
 
 
 def accuracy() -> None:
@@ -145,8 +142,4 @@ def speed() -> None:
     race_transport(Optical(), 128)
     cases = [Rte(resolution=n) for n in (40, 80, 97, 160, 320)]
     thick = [Rte(epsilon=0.1), Rte(epsilon=0.01), Rte(channel_sigma=1000), Optical(epsilon=0.01)]
-    wide("The transport solver on other settings", [*cases, *thick])
-
-
-if __name__ == "__main__":
-    run(accuracy, speed)
+    cost_table("The transport solver on other settings", [*cases, *thick])

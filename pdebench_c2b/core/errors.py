@@ -16,6 +16,7 @@ class ConvergenceError(BenchError):
 
 
 def check_format_version(path: object, found: int, known: int) -> None:
+    """Refuse the file at `path` if its format version, `found`, is newer than the `known` one."""
     if found > known:
         raise BenchError(
             f"{path} has format version {found}, newer than this release reads ({known}); upgrade pdebench-c2b."
@@ -23,7 +24,7 @@ def check_format_version(path: object, found: int, known: int) -> None:
 
 
 def describe(error: BaseException) -> str:
-    """One line on an error from other people's code, with the last place outside the libraries that it passed."""
+    """The error as one line. An unexpected one also names the last line of the user's code that it passed."""
     if isinstance(error, BenchError):
         return str(error)
     ours = str(Path(__file__).parents[1])
@@ -37,7 +38,7 @@ def describe(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def blamed_on(culprit: str) -> Iterator[None]:
-    """Turn an error in a user's code into one line that names it."""
+    """Turn an unexpected error in the block into a `BenchError` that says that `culprit` failed."""
     try:
         yield
     except (BenchError, MemoryError):

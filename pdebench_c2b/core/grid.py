@@ -21,7 +21,7 @@ CHANNEL, FIELD = "channel", "field"
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One array axis. `points` has shape (size,), or (size, dimensions) for scattered points."""
+    """One array axis, with `weights` (size,) and `points` (size,), or (size, dimensions) if they are scattered."""
 
     name: str
     points: Array
@@ -62,6 +62,7 @@ class Axis:
 
     @property
     def scattered(self) -> bool:
+        """Whether each point has a row of coordinates, and so no order along a line."""
         return self.points.ndim == 2
 
     def __len__(self) -> int:
@@ -85,29 +86,43 @@ class Grid:
 
     @classmethod
     def unit_square(cls, size: int, prefix: str = "") -> Self:
-        """The centres of `size` × `size` cells."""
+        """The centres of `size` × `size` cells, on the axes `{prefix}x` and `{prefix}y`."""
         return cls(Axis.cells(f"{prefix}x", size), Axis.cells(f"{prefix}y", size))
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The name of each axis."""
         return tuple(axis.name for axis in self.axes)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one sample's values."""
         return tuple(len(axis) for axis in self.axes)
 
     @property
     def size(self) -> int:
+        """The number of values in one sample, masked ones included."""
         return math.prod(self.shape)
 
     @property
     def scattered(self) -> bool:
+        """Whether any axis holds scattered points."""
         return any(axis.scattered for axis in self.axes)
+
+    @property
+    def points(self) -> Array:
+        """The coordinates of every point, in C order: (size, dimensions)."""
+        indices = np.indices(self.shape).reshape(len(self.axes), -1)
+        return np.column_stack([axis.points[index] for axis, index in zip(self.axes, indices, strict=True)])
 
     @property
     def weights(self) -> Array:
         """The quadrature weights, in the grid's shape. They are zero outside the mask."""
         return self.masked(functools.reduce(np.multiply.outer, (axis.weights for axis in self.axes)))
+
+    def masked(self, values: Array, outside: float = 0.0) -> Array:
+        """`values` (..., *shape), with `outside` in place of those outside the mask."""
+        return values if self.mask is None else np.where(self.mask, values, outside)
 
     @property
     def quantities(self) -> int:
@@ -124,16 +139,6 @@ class Grid:
         else:
             part, axes = (..., index), self.axes[:-1]
         return Grid(*axes, mask=None if self.mask is None else self.mask[part]), part
-
-    def masked(self, values: Array, outside: float = 0.0) -> Array:
-        """`values` (..., *shape), with `outside` in place of those outside the mask."""
-        return values if self.mask is None else np.where(self.mask, values, outside)
-
-    @property
-    def points(self) -> Array:
-        """The coordinates of every point, in C order: (size, dimensions)."""
-        indices = np.indices(self.shape).reshape(len(self.axes), -1)
-        return np.column_stack([axis.points[index] for axis, index in zip(self.axes, indices, strict=True)])
 
     def matches(self, other: "Grid") -> bool:
         """Whether both grids hold the same points, to single precision, and the same mask."""
@@ -188,7 +193,7 @@ class Grid:
         if self.scattered or onto.scattered:
             flat = _resample_points(points, known, onto.points, degree)
             return onto.masked(flat.T.reshape(len(values), *onto.shape))
-        if self.mask is not None:
+        if self.mask is not None:  # splines need whole lines, so fill the outside from the nearest inside
             values = _resample_points(points, known, self.points, degree=0).T.reshape(values.shape)
         for position, (ours, theirs) in enumerate(zip(self.axes, onto.axes, strict=True), start=1):
             along = _resample_line(ours.points, np.moveaxis(values, position, 0), theirs.points, degree)
@@ -200,6 +205,7 @@ class Grid:
 
 
 def require_same_sensors(trained: Grid, given: Grid) -> None:
+    """Refuse observations on the `given` grid unless it matches the one that a model was `trained` on."""
     if not trained.matches(given):
         difference = f"({given})" if trained.shape != given.shape else "the same number at other positions"
         raise BenchError(
@@ -209,6 +215,7 @@ def require_same_sensors(trained: Grid, given: Grid) -> None:
 
 
 def _resample_line(points: Array, values: Array, onto: Array, degree: int) -> Array:
+    """Splines through `values` (points, ...) along a line, read at `onto`: (onto, ...)."""
     from scipy.interpolate import make_interp_spline
 
     points, first = np.unique(points, return_index=True)
@@ -221,6 +228,7 @@ def _resample_line(points: Array, values: Array, onto: Array, degree: int) -> Ar
 
 
 def _resample_points(points: Array, values: Array, onto: Array, degree: int) -> Array:
+    """Radial basis functions through `values` (points, samples), read at `onto`: (onto, samples)."""
     from scipy.interpolate import RBFInterpolator
     from scipy.spatial import KDTree
 

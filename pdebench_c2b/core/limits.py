@@ -15,7 +15,7 @@ from pdebench_c2b.core.errors import BenchError
 MAX_MESH = 4096
 MAX_RESOLUTION = 4096
 MAX_REFINED_POINTS = 512**2
-"""Of a solver's grid that we choose. A user may set a finer one."""
+"""The most points that refinement gives a solver's grid. A user may set a finer one."""
 MAX_SAMPLES = 10_000_000
 MAX_SAMPLE_VALUES = 2**26
 MAX_SEED = 2**32 - 1
@@ -24,14 +24,15 @@ MAX_WORKERS = 1024
 MAX_NOISE = 10
 
 _SYSTEM_ROOT = Path("/")
-_QUOTA_FILES = {  # cgroup v2, whose controller has no name, and v1
-    "": ("memory.max", "memory.current", b""),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", b"total_"),
+# For each controller: the file of its limit, that of its usage, and the prefix of the keys in memory.stat.
+_QUOTA_FILES = {
+    "": ("memory.max", "memory.current", b""),  # cgroup v2
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", b"total_"),  # cgroup v1
 }
 
 
 class MemoryShortageError(BenchError):
-    """Work that another machine might do."""
+    """The work is valid, but does not fit in this machine's free memory."""
 
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
@@ -42,6 +43,7 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
 
 
 def noise_level(name: str, value: object) -> float:
+    """Return `value` as a float, or refuse it unless it is a number from 0 to `MAX_NOISE`."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= MAX_NOISE:
         raise BenchError(f"{name} must be a fraction from 0 to {MAX_NOISE} (0.01 is 1%), not {value!r}.")
     return abs(float(value))  # -0.0 would name another trial
@@ -60,6 +62,23 @@ def listed(values: Any) -> list[Any]:
     return unique
 
 
+def require_memory(needed: float, purpose: str, remedy: str) -> None:
+    """Raise `MemoryShortageError` unless `needed` bytes are free. Its message names `purpose` and `remedy`."""
+    # Small needs pass unchecked: asking the system costs more than a small solve.
+    if needed > 2**26 and needed > (free := free_memory()):
+        shortage = f"{readable_bytes(needed)} of memory and {readable_bytes(free)} is free"
+        raise MemoryShortageError(f"{purpose} needs {shortage}; {remedy}.")
+
+
+def require_disk(needed: float, folder: Path, remedy: str) -> None:
+    """Refuse unless `needed` bytes are free in `folder`, which must exist. The message ends with `remedy`."""
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise BenchError(
+            f"This needs {readable_bytes(needed)} in {folder} and {readable_bytes(free)} is free; {remedy}."
+        )
+
+
 def free_memory() -> int:
     """Bytes that this process can still allocate, under `ulimit -v` and a container's or job's quota too."""
     free = min([psutil.virtual_memory().available, *_left_of_quotas()])
@@ -73,7 +92,7 @@ def free_memory() -> int:
 
 
 def _left_of_quotas() -> Iterator[int]:
-    """What each Linux control group around this process leaves. Cached files give way, so they are free."""
+    """The bytes that each Linux control group around this process has left. The file cache counts as free."""
     listing = _SYSTEM_ROOT / "proc/self/cgroup"
     for line in listing.read_bytes().splitlines() if listing.exists() else ():
         _, controller, group = os.fsdecode(line).split(":", 2)
@@ -89,22 +108,8 @@ def _left_of_quotas() -> Iterator[int]:
                 yield int((folder / limit).read_bytes()) - int((folder / usage).read_bytes()) + cached
 
 
-def require_memory(needed: float, purpose: str, remedy: str) -> None:
-    # Asking the system costs more than a small solve.
-    if needed > 2**26 and needed > (free := free_memory()):
-        shortage = f"{readable_bytes(needed)} of memory and {readable_bytes(free)} is free"
-        raise MemoryShortageError(f"{purpose} needs {shortage}; {remedy}.")
-
-
-def require_disk(needed: float, folder: Path, remedy: str) -> None:
-    free = shutil.disk_usage(folder).free
-    if needed > free:
-        raise BenchError(
-            f"This needs {readable_bytes(needed)} in {folder} and {readable_bytes(free)} is free; {remedy}."
-        )
-
-
 def readable_bytes(count: float) -> str:
+    """A size in decimal units, such as "1.5 GB"."""
     from rich.filesize import decimal
 
     return decimal(int(count))

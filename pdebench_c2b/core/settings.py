@@ -1,6 +1,6 @@
 """The settings of problems and models: dataclass fields, with their ranges in their annotations.
 
-resolution: Annotated[int, Range(ge=4, le=4096)] = 80
+For example, `resolution: Annotated[int, Range(ge=4, le=4096)] = 80`.
 """
 
 import ast
@@ -29,12 +29,91 @@ class Range:
     le: float | None = None
     multiple_of: int | None = None
 
-    def check(self, key: str, value: float) -> None:
-        """Refuse a `value` outside the range."""
-        _convert(key, value, Annotated[type(value), msgspec.Meta(**vars(self))])
+
+def configure(cls: type[T], settings: Mapping[str, Any], name: str) -> T:
+    """Build `cls` with `settings`, whose keys may be in any case and values may be text. Errors call it `name`."""
+    annotations = _annotations(cls)
+    keys = {_canonical(key): key for key in annotations}
+    chosen = {}
+    for typed, value in settings.items():
+        key = keys.get(_canonical(typed))
+        if key is None:
+            known = (
+                f"its settings are {', '.join(annotations)}"
+                if annotations
+                else "it has none, as only the fields of a dataclass are settings"
+            )
+            raise BenchError(f"{name} has no setting {typed!r}; {known}.")
+        chosen[key] = _convert(key, value, annotations[key])
+    return cls(**chosen)
+
+
+def validate_settings(owner: object) -> None:
+    """Convert each setting in place to its annotated type, from text if need be, and check its range."""
+    for key, annotation in _annotations(type(owner)).items():
+        object.__setattr__(owner, key, _convert(key, getattr(owner, key), annotation))
+
+
+def settings_of(owner: object) -> dict[str, Any]:
+    """Every setting of a problem or model, with its value. Empty unless `owner` is a dataclass."""
+    return {key: getattr(owner, key) for key in _annotations(type(owner))}
+
+
+def changed_settings(owner: object) -> dict[str, Any]:
+    """The settings that differ from their defaults. The class must build without arguments."""
+    defaults = settings_of(type(owner)())
+    return {key: value for key, value in settings_of(owner).items() if value != defaults[key]}
+
+
+def instance_settings(owner: object) -> dict[str, Any]:
+    """`changed_settings` of a user's object, which is refused if an `__init__` of its own may hide others."""
+    if "__dataclass_fields__" not in vars(type(owner)) and "__init__" in vars(type(owner)):
+        raise BenchError(
+            f"Only a dataclass says what it was built with; make {type(owner).__name__} one, or give the class."
+        )
+    return changed_settings(owner)
+
+
+def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as they read back from JSON: sorted by key, with paths as text and tuples as lists."""
+
+    def text(value: object) -> str:
+        if isinstance(value, PurePath):
+            return str(value)
+        raise BenchError(f"A setting must be a number, text, path or list of those, not {value!r}.")
+
+    return msgspec.json.decode(msgspec.json.encode(dict(settings), enc_hook=text, order="deterministic"))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Settings typed as KEY=VALUE, with keys in lower case and values as text. A key may have one value only."""
+    settings: dict[str, str] = {}
+    for assignment in filter(str.strip, assignments):
+        key, equals, value = (text.strip() for text in assignment.partition("="))
+        if not equals or not key:
+            raise BenchError(f"Write a setting as KEY=VALUE, not {assignment!r}.")
+        if settings.setdefault(_canonical(key), value) != value:
+            raise BenchError(f"{key} is set twice, to {settings[_canonical(key)]} and {value}; keep one.")
+    return settings
+
+
+def choice(key: str, value: object, literal: Any) -> Any:
+    """The member of a `Literal` that `value` spells, in any letter case."""
+    choices = {_canonical(str(member)): member for member in get_args(literal)}
+    if _canonical(str(value)) not in choices:
+        raise BenchError(f"{key} must be one of {', '.join(map(str, choices.values()))}, not {value!r}.")
+    return choices[_canonical(str(value))]
+
+
+def flag(key: str, value: object) -> bool:
+    """Return `value` as a bool, or refuse it unless it is one: text such as "false" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise BenchError(f"{key} must be true or false, not {value!r}.")
+    return bool(value)
 
 
 def _annotations(cls: Any) -> dict[str, Any]:
+    """The annotation of each of a class's settings. Only a dataclass has any."""
     if not dataclasses.is_dataclass(cls):
         return {}
     # Kept on the class, since a worker may lack the module whose names the annotations use.
@@ -57,86 +136,18 @@ def _require_declared(cls: Any, keys: Iterable[str]) -> None:
             )
 
 
-def settings_of(owner: object) -> dict[str, Any]:
-    return {key: getattr(owner, key) for key in _annotations(type(owner))}
-
-
-def changed_settings(owner: object) -> dict[str, Any]:
-    """The settings that differ from their defaults."""
-    defaults = settings_of(type(owner)())
-    return {key: value for key, value in settings_of(owner).items() if value != defaults[key]}
-
-
-def instance_settings(owner: object) -> dict[str, Any]:
-    """What rebuilds `owner` from its class."""
-    if "__dataclass_fields__" not in vars(type(owner)) and "__init__" in vars(type(owner)):
-        raise BenchError(
-            f"Only a dataclass says what it was built with; make {type(owner).__name__} one, or give the class."
-        )
-    return changed_settings(owner)
-
-
-def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings as they are stored."""
-
-    def text(value: object) -> str:
-        if isinstance(value, PurePath):
-            return str(value)
-        raise BenchError(f"A setting must be a number, text, path or list of those, not {value!r}.")
-
-    return msgspec.json.decode(msgspec.json.encode(dict(settings), enc_hook=text, order="deterministic"))
-
-
-def validate_settings(owner: object) -> None:
-    """Convert each setting to its annotated type, from text if need be, and check its range."""
-    for key, annotation in _annotations(type(owner)).items():
-        object.__setattr__(owner, key, _convert(key, getattr(owner, key), annotation))
-
-
-def configure(cls: type[T], settings: Mapping[str, Any], name: str) -> T:
-    """Build `cls` with `settings`, whose keys may be in any letter case."""
-    annotations = _annotations(cls)
-    keys = {_canonical(key): key for key in annotations}
-    chosen = {}
-    for typed, value in settings.items():
-        key = keys.get(_canonical(typed))
-        if key is None:
-            known = (
-                f"its settings are {', '.join(annotations)}"
-                if annotations
-                else "it has none, as only the fields of a dataclass are settings"
-            )
-            raise BenchError(f"{name} has no setting {typed!r}; {known}.")
-        chosen[key] = _convert(key, value, annotations[key])
-    return cls(**chosen)
-
-
-def choice(key: str, value: object, literal: Any) -> Any:
-    """The member of a `Literal` that `value` spells, in any letter case."""
-    choices = {_canonical(str(member)): member for member in get_args(literal)}
-    if _canonical(str(value)) not in choices:
-        raise BenchError(f"{key} must be one of {', '.join(map(str, choices.values()))}, not {value!r}.")
-    return choices[_canonical(str(value))]
-
-
-def flag(key: str, value: object) -> bool:
-    """Text such as "false" would count as true."""
-    if not isinstance(value, bool | np.bool_):
-        raise BenchError(f"{key} must be true or false, not {value!r}.")
-    return bool(value)
-
-
 def _canonical(key: str) -> str:
     return str(key).strip().lower().replace("-", "_")
 
 
 def _convert(key: str, value: Any, annotation: Any) -> Any:
+    """`value` as the type of `annotation`, or an error that names `key` if it is not one or is out of range."""
     if isinstance(value, np.generic):
         value = value.item()
     if get_origin(annotation) is Literal:
         return choice(key, value, annotation)
     try:
-        converted = msgspec.convert(_as_typed(value, annotation), annotation, strict=False, dec_hook=_custom)
+        converted = msgspec.convert(_as_typed(value, annotation), annotation, strict=False, dec_hook=_as_path)
     except (msgspec.ValidationError, TypeError) as error:
         raise BenchError(f"{key} cannot be {value!r}: {error}.".replace("Expected", "expected")) from None
     if isinstance(converted, float) and not math.isfinite(converted):
@@ -144,12 +155,12 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
     for kind in annotation, *get_args(annotation):  # the range of `Size | None` lies one level down
         for limits in getattr(kind, "__metadata__", ()):
             if isinstance(limits, Range) and converted is not None:
-                limits.check(key, converted)
+                _convert(key, converted, Annotated[type(converted), msgspec.Meta(**vars(limits))])
     return converted
 
 
 def _as_typed(value: Any, annotation: Any) -> Any:
-    """People type ".5", "+2" and "(3, 4)", which are not JSON."""
+    """Read text that people type but that is not JSON, such as ".5", "+2" and "(3, 4)"."""
     kinds = {
         annotation,
         get_origin(annotation),
@@ -164,17 +175,5 @@ def _as_typed(value: Any, annotation: Any) -> Any:
     return value
 
 
-def _custom(kind: type, value: Any) -> Any:
+def _as_path(kind: type, value: Any) -> Any:
     return Path(value) if kind is Path else value
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    """Settings typed as KEY=VALUE."""
-    settings: dict[str, str] = {}
-    for assignment in filter(str.strip, assignments):
-        key, equals, value = (text.strip() for text in assignment.partition("="))
-        if not equals or not key:
-            raise BenchError(f"Write a setting as KEY=VALUE, not {assignment!r}.")
-        if settings.setdefault(_canonical(key), value) != value:
-            raise BenchError(f"{key} is set twice, to {settings[_canonical(key)]} and {value}; keep one.")
-    return settings

@@ -28,7 +28,7 @@ STANDARD_ERRORS = {
     "scattering": 3.3e-4,
     "burgers": 2.6e-5,
 }
-"""The discretization errors under the default settings, from `python solvers/run_all.py accuracy`.
-These datasets are released, so they are never refined."""
+"""The mean discretization error under each problem's default settings, from `python solvers/run_all.py accuracy`.
+The standard datasets record these, since their grids are fixed and never refined."""
 
 __all__ = ["PAPER_PROBLEMS", "PROBLEMS", "STANDARD_ERRORS", "Problem"]

@@ -14,8 +14,8 @@ from pdebench_c2b.core.settings import Range, validate_settings
 Resolution = Annotated[int, Range(ge=4, le=MAX_RESOLUTION)]
 Sensors = Annotated[int, Range(ge=2, le=1024)]
 
-_SOLVER_BATCH = 8  # the solvers work on this many systems at once
-_SOLVER_BYTES = 640  # the least that any of them needs for each grid point
+_SOLVER_BATCH = 8  # the solvers' LANES, which cannot be imported without loading numba
+_SOLVER_BYTES = 640  # the least that any solver needs for each grid point
 _VALUES_AT_ONCE = 2**19  # bounds the memory of `observe`, whatever its batch
 
 
@@ -32,12 +32,13 @@ class Problem(ABC):
     default_mesh: ClassVar[int]
     smallest_mesh: ClassVar[int] = 1
     metric: ClassVar[str] = "l2"
+    """The norm of the relative error that ranks models: "l1", "l2" or "max"."""
     d_low: ClassVar[int] = 64
     """The number of basis functions that C2BNet learns."""
     noise: ClassVar[float] = 0.0
     """The default level of observation noise."""
     sizes: ClassVar[tuple[int, ...]] = (64, 128, 256, 512, 1024)
-    """The default training sizes of a sweep."""
+    """The default training sizes of a study."""
     refinable: ClassVar[tuple[str, ...]] = ("resolution",)
     """The whole-number settings that bring the solver nearer to the equation as they rise. Those that the user
     leaves out are raised until the data is resolved. Empty if the grid is part of the problem's definition."""
@@ -54,7 +55,7 @@ class Problem(ABC):
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Array:
-        """One sample's latent parameters."""
+        """One sample's latent parameters, (latents,), drawn from `rng` alone."""
 
     @abstractmethod
     def sensor_grid(self) -> Grid:
@@ -62,18 +63,18 @@ class Problem(ABC):
 
     @abstractmethod
     def mesh_grid(self, mesh: int) -> Grid:
-        """The axes of the target on `mesh`."""
+        """The axes of the target, with `mesh` points along each dimension of space."""
 
     @abstractmethod
     def target(self, latent: Array, mesh: int) -> Array:
-        """The unknown on `mesh_grid(mesh)`, for a batch of latents."""
+        """The unknowns for `latent` (batch, latents): (batch, *mesh_grid(mesh).shape)."""
 
     @abstractmethod
     def forward(self, field: Array) -> Array:
-        """The observations of a batch of unknowns, given on `mesh_grid(self.resolution)`."""
+        """The observations of `field` (batch, *mesh_grid(resolution).shape): (batch, *sensor_grid().shape)."""
 
     def observe(self, latent: Array) -> Array:
-        """The noise-free observations for a batch of latents."""
+        """The noise-free observations for `latent` (batch, latents): (batch, *sensor_grid().shape)."""
         size = self.mesh_grid(self.resolution).size
         require_memory(_SOLVER_BYTES * size, f"Solving at resolution {self.resolution}", "lower it")
         step = _SOLVER_BATCH * max(1, _VALUES_AT_ONCE // (_SOLVER_BATCH * size))
@@ -100,7 +101,7 @@ class Problem(ABC):
 
 
 def checked_values(values: Array, shape: tuple[int, ...], source: str) -> Array:
-    """What a problem returned, as float64. Nothing is broadcast or dropped."""
+    """What a problem's method `source` returned, as float64. It must be real, finite and of exactly `shape`."""
     if np.iscomplexobj(values):
         raise BenchError(f"{source} returned complex values; put their two parts on an axis.")
     values = np.asarray(values, dtype=float)

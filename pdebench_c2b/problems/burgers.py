@@ -43,16 +43,18 @@ class Burgers(Problem):
         return Grid(Axis.periodic("x", mesh))
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """u(x, 0): (batch, mesh)."""
         k = 2 * np.pi * np.arange(1, self.modes + 1)[:, None]
         phase, deviation = k * np.arange(mesh) / mesh, np.sqrt(2) * 25 / (k**2 + 25)
-        return series(
-            latent, np.hstack([deviation * np.cos(phase), deviation * np.sin(phase)]).reshape(-1, mesh)
-        )
+        waves = np.stack([deviation * np.cos(phase), deviation * np.sin(phase)], axis=1)
+        return series(latent, waves.reshape(-1, mesh))
 
     def forward(self, field: Array) -> Array:
+        """From u(x, 0) to u at the sensors at `time`: (batch, sensors)."""
         from pdebench_c2b.solvers.burgers import solve_burgers
         from pdebench_c2b.solvers.sampling import combine, lagrange
 
         n, u = self.resolution, solve_burgers(self._checked(field), self.time, self.viscosity)
+        # The nodes run past both ends, and wrap around.
         index, weights = lagrange(np.arange(-1, n + 2) / n, np.arange(self.sensors) / self.sensors, width=4)
         return combine(u, (index - 1) % n, weights)

@@ -55,6 +55,7 @@ class Darcy(Problem):
         return Grid.unit_square(mesh)
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """log κ at the cell centres: (batch, mesh, mesh)."""
         i, j = modes = _lowest_modes(self.modes)
         deviations = 1 / (np.pi**2 * (i**2 + j**2) + 9)
         waves = np.arange(modes.max() + 1)
@@ -66,6 +67,7 @@ class Darcy(Problem):
         return gaussian if self.field == "gaussian" else np.log(PHASES)[(gaussian > 0).astype(int)]
 
     def forward(self, field: Array) -> Array:
+        """From log κ to u at the sensors: (batch, sensors, sensors)."""
         from pdebench_c2b.solvers.elliptic import solve_elliptic
         from pdebench_c2b.solvers.sampling import cells_at
 

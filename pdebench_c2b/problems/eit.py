@@ -65,6 +65,7 @@ class Eit(Problem):
         return Grid.unit_square(mesh)
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """log σ at the cell centres: (batch, mesh, mesh)."""
         centres, log_sigma = Axis.cells("x", mesh).points, np.zeros((len(latent), mesh, mesh))
         for field, inclusions in zip(log_sigma, latent, strict=True):
             for x, y, a, b, tilt, strength in inclusions.reshape(-1, len(RANGES)):
@@ -75,13 +76,14 @@ class Eit(Problem):
                     field += inside * (strength * np.log(self.contrast) - field)  # it covers earlier ones
         return log_sigma
 
+    def forward(self, field: Array) -> Array:
+        """From log σ to the change in each arc's voltage: (batch, sources, sensors)."""
+        return self._voltages(np.exp(self._checked(field))) - self._empty_body
+
     def currents(self) -> Array:
         """Each source's current through each wall face: (sources, 4, resolution)."""
         k, is_sine = np.divmod(np.arange(self.sources)[:, None, None], 2)
         return np.cos(np.pi / 2 * ((k + 1) * wall_positions(self.resolution) - is_sine))
-
-    def forward(self, field: Array) -> Array:
-        return self._voltages(np.exp(self._checked(field))) - self._empty_body
 
     @functools.cached_property
     def _empty_body(self) -> Array:

@@ -42,11 +42,13 @@ class Elliptic(Problem):
         return Grid.unit_square(mesh)
 
     def target(self, latent: Array, mesh: int) -> Array:
-        s = np.arange(1, 2 * mesh) / mesh  # the values that x + y takes
+        """κ at the cell centres: (batch, mesh, mesh)."""
+        s = np.arange(1, 2 * mesh) / mesh  # x + y in cell (i, j) is s[i + j]
         kappa = self.offset + series(latent, np.stack([np.sin(s), np.cos(s), np.sin(2 * s), np.cos(2 * s)]))
         return np.lib.stride_tricks.sliding_window_view(kappa, mesh, axis=1).copy()
 
     def forward(self, field: Array) -> Array:
+        """From κ to u at the sensors: (batch, sensors, sensors)."""
         from pdebench_c2b.solvers.elliptic import solve_elliptic
         from pdebench_c2b.solvers.sampling import cells_at
 

@@ -1,4 +1,7 @@
-"""Geometry that several problems share: shapes inside the unit square, and its boundary."""
+"""What several problems share: random fields inside the unit square, and its boundary.
+
+The arc length runs anticlockwise from the origin, from 0 to 4.
+"""
 
 import numpy as np
 
@@ -7,29 +10,25 @@ from pdebench_c2b.core.grid import Array, Axis
 Ranges = dict[str, tuple[float, float]]
 
 
-def covered(low: Array, high: Array, cells: int) -> Array:
-    """The fraction of each of `cells` equal cells of [0, 1] that lies in [low, high]: (..., cells)."""
-    left = np.arange(cells)
-    return np.clip(high[..., None] * cells - left, 0, 1) - np.clip(low[..., None] * cells - left, 0, 1)
-
-
 def series(coefficients: Array, basis: Array) -> Array:
-    """Σₖ coefficients[:, k] · basis[k]. One product for each sample keeps its rounding its own."""
+    """Σₖ coefficients[:, k] · basis[k], from (batch, terms) and (terms, points) to (batch, points).
+
+    Each sample is a product of its own, since BLAS would round a whole batch differently for each size.
+    """
     return (np.ascontiguousarray(coefficients, dtype=float)[:, None, :] @ basis)[:, 0]
 
 
 def gaussian_bumps(parameters: Array, mesh: int) -> Array:
-    """The sum of Gaussian bumps at cell centres; `parameters` is (sample, bump × (x, y, width, height))."""
-    x, y, width, height = np.moveaxis(
-        parameters.reshape(len(parameters), parameters.shape[1] // 4, 4, 1), 2, 0
-    )
+    """Sums of bumps at cell centres, (batch, mesh, mesh), for `parameters` (batch, bumps × (x, y, width, height))."""
+    bumps = parameters.reshape(len(parameters), parameters.shape[1] // 4, 4, 1)
+    x, y, width, height = np.moveaxis(bumps, 2, 0)
     centres = Axis.cells("x", mesh).points
     along_x, along_y = (np.exp(-0.5 * ((centres - middle) / width) ** 2) for middle in (x, y))
     return (height * along_x).transpose(0, 2, 1) @ along_y
 
 
 def draw_objects(rng: np.random.Generator, most: int, ranges: Ranges) -> Array:
-    """One row of uniform parameters for each of `most` objects, of which one to `most` are present.
+    """Parameters drawn uniformly from `ranges`, (most, len(ranges)), for objects of which 1 to `most` are present.
 
     The last parameter is an object's strength, and is zero if it is absent.
     """
@@ -41,11 +40,12 @@ def draw_objects(rng: np.random.Generator, most: int, ranges: Ranges) -> Array:
 
 
 def object_names(most: int, ranges: Ranges) -> tuple[str, ...]:
+    """The name of each value in the flattened result of `draw_objects`."""
     return tuple(f"{parameter}_{k}" for k in range(most) for parameter in ranges)
 
 
 def wall_positions(cells: int) -> Array:
-    """The arc length of each face on the left, right, bottom and top walls, as the solvers order them."""
+    """The arc length at each cell face of the left, right, bottom and top walls, in ascending y or x: (4, cells)."""
     t = (np.arange(cells) + 0.5) / cells
     return np.stack([4 - t, 1 + t, t, 3 - t])
 

@@ -48,10 +48,12 @@ class Heat(Problem):
         return Grid(Axis.nodes("x", mesh, 0, LENGTH))
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """u(x, 0) at the nodes: (batch, mesh)."""
         phase = np.pi * np.outer(WAVES, np.linspace(0, LENGTH, mesh))
         return series(latent, np.concatenate([np.sin(phase), np.cos(phase)]))
 
     def forward(self, field: Array) -> Array:
+        """From u(x, 0) to u at the sensors at `time`: (batch, sensors)."""
         from pdebench_c2b.solvers.heat import solve_heat
         from pdebench_c2b.solvers.sampling import combine, lagrange
 

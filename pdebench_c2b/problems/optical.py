@@ -55,14 +55,12 @@ class Optical(Problem):
         return Grid.unit_square(mesh)
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """σ at the cell centres: (batch, mesh, mesh)."""
         return 1 + gaussian_bumps(latent, mesh)
 
     def forward(self, field: Array) -> Array:
+        """From σ to the change in each arc's outgoing current: (batch, sources, sensors)."""
         return self._outflow(self._checked(field)) - self._background
-
-    @functools.cached_property
-    def _background(self) -> Array:
-        return self._outflow(np.ones((self.resolution, self.resolution)))
 
     def inflow(self) -> Array:
         """Each source's intensity, averaged over each wall face: (sources, 4, resolution)."""
@@ -73,6 +71,10 @@ class Optical(Problem):
 
         s, h = wall_positions(self.resolution), 1 / self.resolution
         return (integral(s + h / 2) - integral(s - h / 2)) / h
+
+    @functools.cached_property
+    def _background(self) -> Array:
+        return self._outflow(np.ones((self.resolution, self.resolution)))
 
     def _outflow(self, sigma: Array) -> Array:
         from pdebench_c2b.solvers.transport import Ordinates, solve_transport

@@ -9,11 +9,11 @@ from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.geometry import covered
 
 CHANNELS = 5
 CHANNEL_START = 0.1
 CHANNEL_CENTRES = 0.1 + 0.2 * np.arange(CHANNELS)
+# The bounds of the latents: every channel's length, then every width.
 LOWEST, HIGHEST = np.repeat([0.3, 0.05], CHANNELS), np.repeat([0.8, 0.15], CHANNELS)
 
 
@@ -62,25 +62,32 @@ class Rte(Problem):
         return Grid.unit_square(mesh)
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """The mean of σ over each cell: (batch, mesh, mesh)."""
         length, width = latent[:, :CHANNELS], latent[:, CHANNELS:]
-        along = covered(np.asarray(CHANNEL_START), CHANNEL_START + length, mesh)
-        across = covered(CHANNEL_CENTRES - width / 2, CHANNEL_CENTRES + width / 2, mesh)
+        along = _covered(np.asarray(CHANNEL_START), CHANNEL_START + length, mesh)
+        across = _covered(CHANNEL_CENTRES - width / 2, CHANNEL_CENTRES + width / 2, mesh)
         return 1 + (self.channel_sigma - 1) * (along.transpose(0, 2, 1) @ across)
 
-    def inflow(self) -> Array:
-        """The entering intensity on each wall face: (4, resolution)."""
-        return np.outer([1, 0, 0, 0], np.sin(np.pi * Axis.cells("y", self.resolution).points))
-
     def forward(self, field: Array) -> Array:
+        """From σ to I at the sensors, in the four diagonal directions: (batch, sensors, sensors, 4)."""
         from pdebench_c2b.solvers.transport import Ordinates, solve_transport
 
         sigma, ordinates = self._checked(field) / self.epsilon, Ordinates.circle(self.directions)
         x, y, _ = self.sensor_grid().axes
-        light = solve_transport(
-            sigma, self.inflow(), ordinates, watch=len(ordinates) // 2, points=Grid(x, y).points
-        )
+        diagonal = len(ordinates) // 2  # the direction at π/4
+        light = solve_transport(sigma, self.inflow(), ordinates, watch=diagonal, points=Grid(x, y).points)
         seen = light.intensity.reshape(-1, 4, len(x), len(y))
         # On a wall, the entering light is known exactly.
         seen[:, [0, 3], 0, :] = np.sin(np.pi * y.points)
         seen[:, [1, 2], -1, :] = seen[:, [0, 1], :, 0] = seen[:, [2, 3], :, -1] = 0
         return np.ascontiguousarray(np.moveaxis(seen, 1, -1))
+
+    def inflow(self) -> Array:
+        """The entering intensity on each wall face: (4, resolution)."""
+        return np.outer([1, 0, 0, 0], np.sin(np.pi * Axis.cells("y", self.resolution).points))
+
+
+def _covered(low: Array, high: Array, cells: int) -> Array:
+    """The fraction of each of `cells` equal cells of [0, 1] that lies in [low, high]: (..., cells)."""
+    left = np.arange(cells)
+    return np.clip(high[..., None] * cells - left, 0, 1) - np.clip(low[..., None] * cells - left, 0, 1)

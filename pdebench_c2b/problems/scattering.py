@@ -49,16 +49,18 @@ class Scattering(Problem):
         return Grid.unit_square(mesh)
 
     def target(self, latent: Array, mesh: int) -> Array:
+        """q at the cell centres: (batch, mesh, mesh)."""
         return self.strength * gaussian_bumps(latent, mesh)
 
-    def receivers(self) -> Array:
-        """The position of each detector: (sensors, 2)."""
-        bearings = self.sensor_grid().axes[1].points
-        return 0.5 + 0.5 * np.column_stack([np.cos(bearings), np.sin(bearings)])
-
     def forward(self, field: Array) -> Array:
+        """From q to the scattered field's real and imaginary parts: (batch, sources, sensors, 2)."""
         from pdebench_c2b.solvers.helmholtz import solve_helmholtz
 
         headings = self.sensor_grid().axes[0].points
         u = solve_helmholtz(self._checked(field), self.wavenumber, headings, self.receivers())
         return np.stack([u.real, u.imag], axis=-1)
+
+    def receivers(self) -> Array:
+        """The position of each detector: (sensors, 2)."""
+        bearings = self.sensor_grid().axes[1].points
+        return 0.5 + 0.5 * np.column_stack([np.cos(bearings), np.sin(bearings)])

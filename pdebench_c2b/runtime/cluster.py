@@ -1,4 +1,4 @@
-"""A Dask cluster as lanes of the pool. Tasks carry their data, so workers need no shared files."""
+"""A Dask cluster as the pool's executor. Tasks carry their data, so workers need no shared files."""
 
 import pickle
 import threading
@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, TypeVar
+
+import cloudpickle
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.version import __version__
@@ -21,6 +23,8 @@ _ONE_TASK_AT_A_TIME = threading.Lock()
 
 
 class Cluster(Executor):
+    """A connection to the Dask scheduler at `address`. Its workers must have this release installed."""
+
     def __init__(self, address: str) -> None:
         try:
             from distributed import Client
@@ -32,9 +36,10 @@ class Cluster(Executor):
             raise BenchError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
         self._address = address
         self._executor = self._client.get_executor(pure=False)
-        self._width, self._polled, self._advice = 1, 0.0, ""
+        self._slot_count, self._polled, self._advice = 1, 0.0, ""
 
-    def lanes(self) -> list[Executor]:
+    def slots(self) -> list[Executor]:
+        """This executor, once for each task to keep in flight. The list grows as workers join."""
         if time.monotonic() - self._polled > _POLL_SECONDS:
             self._polled = time.monotonic()
             try:
@@ -47,11 +52,11 @@ class Cluster(Executor):
             if advice and advice != self._advice:
                 notify(advice)
             self._advice = advice
-            self._width = max(self._width, _TASKS_PER_WORKER * len(threads))
-        return [self] * self._width
+            self._slot_count = max(self._slot_count, _TASKS_PER_WORKER * len(threads))
+        return [self] * self._slot_count
 
     def submit(self, function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
-        import cloudpickle
+        """Start a call on a worker. Its future fails as a local one would, if it cannot travel or kills workers."""
         from distributed import KilledWorker
 
         def relay(remote: Future[Outcome]) -> None:
@@ -73,18 +78,18 @@ class Cluster(Executor):
             self._executor.submit(_call, __version__, payload).add_done_callback(relay)
         return local
 
+    def close(self) -> None:
+        """Disconnect, and leave the cluster running."""
+        self._client.close()
+
     def _lost(self) -> BenchError:
         return BenchError(
             f"Lost the Dask scheduler at {self._address}; restart it and run this again to resume."
         )
 
-    def close(self) -> None:
-        self._client.close()
-
 
 def _call(version: str, payload: bytes) -> Any:
-    import cloudpickle
-
+    """Runs on the worker."""
     if version != __version__:
         raise BenchError(f"A worker has pdebench-c2b {__version__}; install {version} there.")
     with _ONE_TASK_AT_A_TIME:

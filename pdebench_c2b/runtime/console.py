@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-LOG_INTERVAL_SECONDS = 10
+_LOG_INTERVAL_SECONDS = 10
 
 
 def printable(text: object) -> str:
@@ -15,11 +15,12 @@ def printable(text: object) -> str:
 
 
 def percentage(error: float | None) -> str:
-    """A measured fraction, to two or three digits."""
+    """A fraction as a percentage of three digits, or "not measured" for None."""
     return "not measured" if error is None else f"{100 * error:.3g}%"
 
 
 def notify(message: str) -> None:
+    """Print `message` as one `printable` line on standard error."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -40,7 +41,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         done += count
         bar.advance(task, count)
         now = time.monotonic()
-        if not console.is_terminal and now - logged > LOG_INTERVAL_SECONDS:
+        if not console.is_terminal and now - logged > _LOG_INTERVAL_SECONDS:
             logged = now
             left = timedelta(seconds=round((now - started) * (total - done) / done))
             notify(f"{description}: {done}/{total}, ETA {left}")

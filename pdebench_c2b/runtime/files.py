@@ -17,57 +17,20 @@ from pdebench_c2b.runtime.console import notify
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def as_path(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise BenchError(f"Expected a path, not {path!r}.")
-    return Path(path).expanduser()
-
-
-def existing_file(path: PathLike) -> Path:
-    path = as_path(path)
-    if not path.is_file():
-        raise BenchError(
-            f"{path} is a folder; name a file." if path.is_dir() else f"There is no file {path}."
-        )
-    return path
-
-
-def is_checkpoint(path: Path) -> bool:
-    """Whether the file starts as safetensors does: with a length, then JSON."""
-    with path.open("rb") as file:
-        return file.read(10)[8:] == b'{"'
-
-
-def require_file_name(path: Path) -> None:
-    if path.is_dir():
-        raise BenchError(f"{path} is a folder; name the file to write.")
-
-
-def require_writable(folder: Path) -> None:
-    """Find out before long work, not after it."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-
-
-def file_stem(name: str) -> str:
-    """A name made safe as part of a file name: it cannot leave its folder or hide in it."""
-    return re.sub(r"[^\w+=-]+", "_", name).strip("_-")[:80] or "unnamed"
-
-
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn the system's refusal to write into a clear error."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise BenchError(f"Cannot write {path}: {cause}. Make room, or choose a writable folder.") from error
+def output_file(path: Path, force: bool) -> Iterator[Path]:
+    """`replacing` under the lock, for a file that the user named. Only `force` replaces other content."""
+    require_file_name(path)
+    with exclusive(path), replacing(path, overwrite=force) as temporary:
+        yield temporary
 
 
 @contextlib.contextmanager
 def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
-    """Yield a temporary path, which becomes `path` if the block succeeds."""
+    """Yield a temporary path, which becomes `path` if the block succeeds.
+
+    Without `overwrite`, an existing file is refused unless the new one has the same bytes.
+    """
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,13 +45,9 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
 
 
-def already_exists(path: Path) -> BenchError:
-    return BenchError(f"{path} exists with other content; choose another name, or replace it with --force.")
-
-
 @contextlib.contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Wait until no other command is writing `path`, and clear what a killed one left behind."""
+    """Hold the lock on `path` for the block, waiting for it if need be, and clear what a killed writer left."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path.with_name(f".{path.name}.lock"))
@@ -110,8 +69,56 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def output_file(path: Path, force: bool) -> Iterator[Path]:
-    """`replacing` for a file that the user named: other content is kept unless `force` is set."""
-    require_file_name(path)
-    with exclusive(path), replacing(path, overwrite=force) as temporary:
-        yield temporary
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write into a clear error."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise BenchError(f"Cannot write {path}: {cause}. Make room, or choose a writable folder.") from error
+
+
+def already_exists(path: Path) -> BenchError:
+    """The error for an output that would replace a different file."""
+    return BenchError(f"{path} exists with other content; choose another name, or replace it with --force.")
+
+
+def as_path(path: PathLike) -> Path:
+    """A user's path with `~` expanded. Anything but text or a path is refused."""
+    if not isinstance(path, str | os.PathLike):
+        raise BenchError(f"Expected a path, not {path!r}.")
+    return Path(path).expanduser()
+
+
+def existing_file(path: PathLike) -> Path:
+    """`as_path`, refused unless it names a file."""
+    path = as_path(path)
+    if not path.is_file():
+        raise BenchError(
+            f"{path} is a folder; name a file." if path.is_dir() else f"There is no file {path}."
+        )
+    return path
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether the file starts as safetensors does: with a length, then JSON."""
+    with path.open("rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
+def require_file_name(path: Path) -> None:
+    """Refuse to write a file where a folder is."""
+    if path.is_dir():
+        raise BenchError(f"{path} is a folder; name the file to write.")
+
+
+def require_writable(folder: Path) -> None:
+    """Create `folder` and try a file in it, so that a refusal comes before long work and not after it."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+def file_stem(name: str) -> str:
+    """A name made safe as part of a file name: it cannot leave its folder or hide in it."""
+    return re.sub(r"[^\w+=-]+", "_", name).strip("_-")[:80] or "unnamed"

@@ -16,6 +16,8 @@ from pdebench_c2b.core.errors import BenchError, blamed_on
 
 @dataclass(frozen=True)
 class Plugin:
+    """A problem or model class, with the name that its results carry."""
+
     name: str
     cls: type
     module: str
@@ -24,31 +26,17 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Registry:
-    """Built-in names, each with its `module:Class` inside `package`. Nothing is imported until asked for."""
+    """The classes of one `kind`, "problem" or "model". Nothing is imported until it is asked for.
+
+    `built_in` maps each of our names to its `module:Class` inside `package`.
+    """
 
     kind: str
     package: str
     built_in: dict[str, str]
 
-    def installed(self) -> dict[str, str]:
-        """The entry points in the group that is named as our package, such as `pdebench_c2b.models`."""
-        from importlib.metadata import entry_points
-
-        return {entry.name.lower(): entry.value for entry in entry_points(group=self.package)}
-
-    def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.built_in, *self.installed()]))
-
-    def summary(self, name: str) -> str:
-        """The first line of a built-in class's docstring, read without importing it."""
-        module, _, class_name = self.built_in[name].partition(":")
-        source = (
-            importlib.resources.files(self.package).joinpath(f"{module.replace('.', '/')}.py").read_bytes()
-        )
-        cls = next(node for node in ast.parse(source).body if getattr(node, "name", "") == class_name)
-        return (ast.get_docstring(cast(ast.ClassDef, cls)) or "").partition("\n")[0]
-
     def find(self, asked: str | type) -> Plugin:
+        """Import the class that a name, `file.py:Class` or `module:Class` stands for, or name a given class."""
         if isinstance(asked, type):
             return self._named(asked, asked.__name__, asked.__module__)
         if not isinstance(asked, str):
@@ -68,7 +56,27 @@ class Registry:
             + f". Choose from {', '.join(self.names())}, or give your own as FILE.py:Class."
         )
 
+    def names(self) -> list[str]:
+        """The built-in names, then the installed ones."""
+        return list(dict.fromkeys([*self.built_in, *self.installed()]))
+
+    def installed(self) -> dict[str, str]:
+        """The name and `module:Class` of each entry point in the group `package`, such as `pdebench_c2b.models`."""
+        from importlib.metadata import entry_points
+
+        return {entry.name.lower(): entry.value for entry in entry_points(group=self.package)}
+
+    def summary(self, name: str) -> str:
+        """The first line of a built-in class's docstring, read without importing it."""
+        module, _, class_name = self.built_in[name].partition(":")
+        source = (
+            importlib.resources.files(self.package).joinpath(f"{module.replace('.', '/')}.py").read_bytes()
+        )
+        cls = next(node for node in ast.parse(source).body if getattr(node, "name", "") == class_name)
+        return (ast.get_docstring(cast(ast.ClassDef, cls)) or "").partition("\n")[0]
+
     def _named(self, cls: type, class_name: str, module: str) -> Plugin:
+        """One of our classes keeps its name however it was reached, and a user's class cannot take such a name."""
         location = f"{cls.__module__}:{cls.__name__}"
         for name, ours in self.built_in.items():
             if location == f"{self.package}.{ours}":

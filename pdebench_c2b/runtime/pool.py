@@ -53,14 +53,18 @@ class Pool:
     def map(
         self, function: Callable[[Task], Outcome], tasks: Iterable[Task], count: int, ordered: bool = False
     ) -> Generator[tuple[Task, Outcome | WorkerError], None, None]:
-        """Yield each of the `count` tasks with its outcome. Only a few tasks are in memory at a time."""
+        """Yield each of the `count` tasks with `function(task)`, as they finish or else `ordered` as given.
+
+        A task that cannot travel, or that kills its worker twice, has a `WorkerError` as its outcome. An error
+        that `function` raises is raised here. One worker means this process. Only a few tasks are in memory at a time.
+        """
         if not count:
             return
         if self.scheduler is not None:
             from pdebench_c2b.runtime.cluster import Cluster
 
             with contextlib.closing(Cluster(self.scheduler)) as cluster:
-                yield from _dispatch(function, tasks, cluster.lanes, ordered)
+                yield from _dispatch(function, tasks, cluster.slots, ordered)
             return
         from loky import cpu_count  # honours affinity masks and container quotas
 
@@ -80,6 +84,63 @@ def worker_number() -> int:
     return int(os.environ.get(_WORKER_NUMBER, 0))
 
 
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold BLAS, OpenMP and torch to one thread for the block. It misses libraries imported inside the block."""
+    with contextlib.ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        stack.enter_context(_controller(len(sys.modules)).limit(limits=1))
+        yield
+
+
+@functools.lru_cache(maxsize=1)
+def _controller(_imported_modules: int) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, so the count of modules is a key that changes only on import."""
+    return ThreadpoolController()
+
+
+def _dispatch(
+    function: Callable[[Task], Outcome],
+    tasks: Iterable[Task],
+    slots: Callable[[], Sequence[Executor]],
+    ordered: bool,
+) -> Iterator[tuple[Task, Outcome | WorkerError]]:
+    """Keep one task running in each slot. `slots` is asked again in each round, since a cluster can grow."""
+    waiting = enumerate(tasks)
+    running: dict[Future[Outcome], tuple[int, Task, int, int]] = {}  # position, task, slot, attempt
+    finished: dict[int, tuple[Task, Outcome | WorkerError]] = {}  # by position
+    delivered = 0
+    while True:
+        executors = slots()
+        busy = {slot for _, _, slot, _ in running.values()}
+        if len(finished) < 4 * len(executors) or not running:  # bounds memory behind a slow task
+            idle = [slot for slot in range(len(executors)) if slot not in busy]
+            for slot, (position, task) in zip(idle, waiting, strict=False):
+                running[executors[slot].submit(function, task)] = position, task, slot, 1
+        progressed = False
+        while finished and (not ordered or delivered in finished):
+            yield finished.pop(delivered if ordered else next(iter(finished)))
+            delivered, progressed = delivered + 1, True
+        if not running and not progressed:
+            return
+        for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+            position, task, slot, attempt = running.pop(future)
+            try:
+                finished[position] = task, future.result()
+            except pickle.PicklingError as error:
+                detail = str(error.__cause__).strip('\n"').splitlines()[-1]
+                cause = f"Cannot send this to a worker ({detail}); use --workers 1."
+                finished[position] = task, WorkerError(cause)
+            except BrokenExecutor:
+                if attempt < _ATTEMPTS:
+                    running[executors[slot].submit(function, task)] = position, task, slot, attempt + 1
+                else:
+                    cause = "A worker process crashed or ran out of memory; try fewer --workers."
+                    finished[position] = task, WorkerError(cause)
+
+
 class _Process(Executor):
     """One worker that restarts after it dies, so that its death costs no other worker's task."""
 
@@ -95,6 +156,7 @@ class _Process(Executor):
         )
 
     def submit(self, function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
+        """Start a call, on a new process if the last one died."""
         with _interrupts_blocked():
             try:
                 return self._executor.submit(function, *args, **kwargs)
@@ -103,6 +165,7 @@ class _Process(Executor):
                 return self._executor.submit(function, *args, **kwargs)
 
     def close(self) -> None:
+        """End the process, even in the middle of a task."""
         self._executor.shutdown(kill_workers=True)
 
 
@@ -120,6 +183,8 @@ def _interrupts_blocked() -> Iterator[None]:
 
 
 def _follow_parent(parent: int) -> None:
+    """Make a worker ignore Ctrl-C, and exit when its `parent` process does."""
+
     def watch() -> None:
         while psutil.Process().ppid() == parent and psutil.pid_exists(parent):
             time.sleep(0.2)
@@ -127,61 +192,3 @@ def _follow_parent(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _dispatch(
-    function: Callable[[Task], Outcome],
-    tasks: Iterable[Task],
-    lanes: Callable[[], Sequence[Executor]],
-    ordered: bool,
-) -> Iterator[tuple[Task, Outcome | WorkerError]]:
-    """Keep one task on each lane. A cluster's lanes grow as its workers join."""
-    waiting = enumerate(tasks)
-    running: dict[Future[Outcome], tuple[int, Task, int, int]] = {}
-    finished: dict[int, tuple[Task, Outcome | WorkerError]] = {}
-    delivered = 0
-    while True:
-        executors = lanes()
-        busy = {lane for _, _, lane, _ in running.values()}
-        if len(finished) < 4 * len(executors) or not running:  # bounds memory behind a slow task
-            idle = [lane for lane in range(len(executors)) if lane not in busy]
-            for lane, (position, task) in zip(idle, waiting, strict=False):
-                running[executors[lane].submit(function, task)] = position, task, lane, 1
-        progressed = False
-        while finished and (not ordered or delivered in finished):
-            yield finished.pop(delivered if ordered else next(iter(finished)))
-            delivered, progressed = delivered + 1, True
-        if not running and not progressed:
-            return
-        for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-            position, task, lane, attempt = running.pop(future)
-            try:
-                finished[position] = task, future.result()
-            except pickle.PicklingError as error:
-                detail = str(error.__cause__).strip('\n"').splitlines()[-1]
-                finished[position] = (
-                    task,
-                    WorkerError(f"Cannot send this to a worker ({detail}); use --workers 1."),
-                )
-            except BrokenExecutor:
-                if attempt < _ATTEMPTS:
-                    running[executors[lane].submit(function, task)] = position, task, lane, attempt + 1
-                else:
-                    cause = "A worker process crashed or ran out of memory; try fewer --workers."
-                    finished[position] = task, WorkerError(cause)
-
-
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        stack.enter_context(_controller(len(sys.modules)).limit(limits=1))
-        yield
-
-
-@functools.lru_cache(maxsize=1)
-def _controller(_imported_modules: int) -> ThreadpoolController:
-    """Finding the libraries takes milliseconds, so look again only after an import."""
-    return ThreadpoolController()

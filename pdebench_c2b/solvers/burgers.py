@@ -56,9 +56,13 @@ def solve_burgers(initial: ArrayLike, time: float, viscosity: float, *, length: 
 
 @kernel
 def _march(values: Array, dts: Array, steps: int, advection: float, diffusion: float, scratch: Array) -> None:
-    """u u_x is written as (u u_x + (u²)_x)/3, which conserves both mass and energy on the grid."""
+    """Advance `values` in place by `steps` Runge–Kutta steps, each lane by its own entry of `dts`.
+
+    u u_x is written as (u u_x + (u²)_x)/3, which conserves both mass and energy on the grid.
+    """
     u, dt, work = lanes(values), lanes(dts)[()], lanes(scratch)
-    n, change = len(values), 2  # rows 0 and 1 of `work` hold the stages in turn, with two ghosts at each end
+    # Rows 0 and 1 of `work` hold the stages in turn, from index 2 and with two periodic copies after the end.
+    n, change = len(values), 2  # the row that sums the stages' slopes
     for i in range(n):
         work[0, i + 2] = u[i]
     for step in range(4 * steps):

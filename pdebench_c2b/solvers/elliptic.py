@@ -34,6 +34,8 @@ def solve_elliptic(
 
 
 class _Diffusion:
+    """−∇·κ∇ as a `krylov.System`, on cells with a border of one."""
+
     VECTORS = Multigrid.VECTORS + 3
 
     def __init__(self, nx: int, ny: int) -> None:
@@ -41,6 +43,7 @@ class _Diffusion:
         self._cells, self._west, self._south = (lane_zeros(*self._cycle.shape) for _ in range(3))
 
     def prepare(self, kappa: Array, group: Array) -> None:
+        """Take `kappa[group]` as the coefficient of the lanes."""
         pack(kappa, group, self._cells[1:-1, 1:-1])
         conductances(self._cells, self._west, self._south)
         with np.errstate(over="ignore"):  # the solve reports it
@@ -61,23 +64,11 @@ def _allocate(nx: int, ny: int) -> tuple[_Diffusion, ConjugateGradients]:
 
 
 @kernel
-def _net_outflow(west: Array, south: Array, values: Array, out: Array, product: Array) -> None:
-    w, s, u, net = lanes(west), lanes(south), lanes(values), lanes(out)
-    total = zero(u)
-    for i in range(1, west.shape[0] - 1):
-        for j in range(1, west.shape[1] - 1):
-            here = u[i, j]
-            along_x = w[i, j] * (here - u[i - 1, j]) + w[i + 1, j] * (here - u[i + 1, j])
-            net[i, j] = along_x + s[i, j] * (here - u[i, j - 1]) + s[i, j + 1] * (here - u[i, j + 1])
-            total += here * net[i, j]
-    lanes(product)[()] = total
-
-
-@kernel
 def conductances(cells: Array, west: Array, south: Array) -> None:
     """Turn κ in `cells` into 1/κ, and give each face its two half cells in series, divided by a cell's area.
 
-    The border of `cells` is zero, which puts the wall half a cell from the nearest centre.
+    All three arrays are (nx + 2, ny + 2, LANES), laid out as in `kernels.multigrid`. The border of `cells` is zero,
+    which puts the wall half a cell from the nearest centre.
     """
     rho, w, s = lanes(cells), lanes(west), lanes(south)
     nx, ny = cells.shape[0] - 2, cells.shape[1] - 2
@@ -89,3 +80,17 @@ def conductances(cells: Array, west: Array, south: Array) -> None:
                 s[i, j] = 2.0 * ny * ny / (rho[i, j - 1] + rho[i, j])
         for j in range(1, ny + 1):
             w[i, j] = 2.0 * nx * nx / (rho[i - 1, j] + rho[i, j])
+
+
+@kernel
+def _net_outflow(west: Array, south: Array, values: Array, out: Array, product: Array) -> None:
+    """Write −∇·κ∇u to `out`, and its product with u to `product`."""
+    w, s, u, net = lanes(west), lanes(south), lanes(values), lanes(out)
+    total = zero(u)
+    for i in range(1, west.shape[0] - 1):
+        for j in range(1, west.shape[1] - 1):
+            here = u[i, j]
+            along_x = w[i, j] * (here - u[i - 1, j]) + w[i + 1, j] * (here - u[i + 1, j])
+            net[i, j] = along_x + s[i, j] * (here - u[i, j - 1]) + s[i, j + 1] * (here - u[i, j + 1])
+            total += here * net[i, j]
+    lanes(product)[()] = total

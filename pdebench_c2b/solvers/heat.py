@@ -42,9 +42,12 @@ def solve_heat(
 
 @kernel
 def _march(values: Array, diffusivity: Array, scale: float, steps: int, scratch: Array) -> None:
-    """Both stages of a step solve with I − γ Δt ∂ₓa∂ₓ = L D Lᵀ, which is factored once."""
+    """Advance `values` in place by `steps`. `scale` is γ Δt / h².
+
+    Both stages of a step solve with I − γ Δt ∂ₓa∂ₓ = L D Lᵀ, which is factored once.
+    """
     u, a, work = lanes(values), lanes(diffusivity), lanes(scratch)
-    inverse, lower, stage = 0, 1, 2
+    inverse, lower, stage = 0, 1, 2  # the rows of `work`: 1/D, −L, and the forward substitution
     last = len(values) - 1
     u[0] = u[last] = work[lower, 0] = zero(u)
     for i in range(1, last):

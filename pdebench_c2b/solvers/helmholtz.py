@@ -58,6 +58,7 @@ def solve_helmholtz(
     incident = (along_x[:, None] * along_y).reshape(side * side, -1, 1)
     incident_inside, incident_wanted = incident[loaded], incident[wanted]
 
+    # `numerov` is v/u, and `background` its value where q = 0. The solve is for the scattered part of v.
     background, local = 1 + kh**2 / 12, lane_zeros(side, side)
     scattered = np.empty((len(q), len(angles), len(index)), complex)
     for group in lane_groups(len(q)):
@@ -81,7 +82,7 @@ def padding(n: int) -> int:
 
 
 def empty_stencil(n: int, kh: float) -> Array:
-    """h² times the operator where q = 0, on the padded grid: (offset, i, j)."""
+    """h² times the operator where q = 0: (len(OFFSETS), side, side), with side = n + 2 `padding(n)`."""
     layer = padding(n) - 1
     position = np.arange(2 * (n + 2 * padding(n)) + 1) / 2  # faces and centres in turn
     depth = np.maximum(np.abs(position - position[-1] / 2) - n / 2 - 1, 0) / layer

@@ -42,6 +42,7 @@ def solve_impedance(sigma: ArrayLike, currents: ArrayLike) -> Array:
         pack(sigma, group, resistivity[1:-1, 1:-1])
         conductances(resistivity, west, south)
         _insulate(west, south, system.stencil)
+        # The resistance between a wall and the centre behind it.
         half_cell = 0.5 / n / sigma[group].reshape(-1, 1, n * n)[:, :, walls]
         voltages[group] = system.solve()[behind].T[: len(group)] + half_cell * currents
     if not np.isfinite(voltages).all():
@@ -51,7 +52,7 @@ def solve_impedance(sigma: ArrayLike, currents: ArrayLike) -> Array:
 
 
 def _insulate(west: Array, south: Array, stencil: Array) -> None:
-    """Close every wall face but one, which fixes the free constant and carries no current."""
+    """Fill `stencil` with every wall face closed but one, which fixes the free constant and carries no current."""
     west[1, 2:] = west[-1] = south[:, 1] = south[:, -1] = 0
     diagonal, east, north = stencil[:3]
     np.negative(west[2:, 1:-1], out=east)

@@ -11,8 +11,23 @@ from pdebench_c2b.core.grid import Array, Axis
 from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array
 
 
+def cells_at(values: ArrayLike, points: ArrayLike) -> Array:
+    """Interpolate `values` at the cell centres of the unit square bilinearly, at `points` (count, 2).
+
+    `values` (batch, nx, ny) gives (batch, count), and (nx, ny) gives (count,).
+    """
+    values, leading = field_batch("values", values, 2)
+    count, nx, ny = values.shape
+    x, y = Axis.cells("x", nx).points, Axis.cells("y", ny).points
+    stencil = lagrange_2d(x, y, unit_square_points(points), width=2)
+    return combine(values.reshape(count, nx * ny), *stencil).reshape(*leading, len(stencil[0]))
+
+
 def lagrange(nodes: Array, points: Array, width: int) -> tuple[Array, Array]:
-    """For each point, the indices of the `width` nodes around it and their weights: (points, width) each."""
+    """For each of `points` (count,), the indices and weights of the `width` nodes around it: (count, width) each.
+
+    `nodes` must ascend. A point beyond them is extrapolated.
+    """
     width = min(width, len(nodes))
     first = np.clip(np.searchsorted(nodes, points) - width // 2, 0, len(nodes) - width)
     index = first[:, None] + np.arange(width)
@@ -22,7 +37,7 @@ def lagrange(nodes: Array, points: Array, width: int) -> tuple[Array, Array]:
 
 
 def lagrange_2d(x: Array, y: Array, points: Array, width: int) -> tuple[Array, Array]:
-    """The same for points (count, 2) on the grid `x` × `y`, with indices into the flattened grid."""
+    """`lagrange` for `points` (count, 2) on the grid `x` × `y`: flat indices and weights, (count, width²) each."""
     (i, along_x), (j, along_y) = lagrange(x, points[:, 0], width), lagrange(y, points[:, 1], width)
     shape = (len(points), i.shape[1] * j.shape[1])
     index, weights = i[:, :, None] * len(y) + j[:, None, :], along_x[:, :, None] * along_y[:, None, :]
@@ -30,7 +45,7 @@ def lagrange_2d(x: Array, y: Array, points: Array, width: int) -> tuple[Array, A
 
 
 def combine(values: Array, index: Array, weights: Array, axis: int = -1) -> Array:
-    """Replace `axis` by the sums Σₖ weights[p, k] · values[index[p, k]]."""
+    """Read `values` at the points of a `lagrange` stencil: `axis` becomes Σₖ weights[p, k] · values[index[p, k]]."""
     weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 1 - axis % values.ndim))
     total = values.take(index[:, 0], axis) * weights[:, 0]
     for k in range(1, index.shape[1]):
@@ -39,18 +54,10 @@ def combine(values: Array, index: Array, weights: Array, axis: int = -1) -> Arra
 
 
 def unit_square_points(points: ArrayLike) -> Array:
+    """`points` as a float64 array (count, 2), refused unless there are some and all lie in the unit square."""
     points = finite_array("points", points)
     if points.ndim != 2 or points.shape[1] != 2 or not len(points):
         raise BenchError(f"points must have shape (count, 2), not {points.shape}.")
     if np.abs(points - 0.5).max() > 0.5 + 1e-12:
         raise BenchError("points must lie in the unit square.")
     return points
-
-
-def cells_at(values: ArrayLike, points: ArrayLike) -> Array:
-    """Interpolate cell-centred `values`, (batch, nx, ny) or (nx, ny), bilinearly at `points` (count, 2)."""
-    values, leading = field_batch("values", values, 2)
-    count, nx, ny = values.shape
-    x, y = Axis.cells("x", nx).points, Axis.cells("y", ny).points
-    stencil = lagrange_2d(x, y, unit_square_points(points), width=2)
-    return combine(values.reshape(count, nx * ny), *stencil).reshape(*leading, len(stencil[0]))

@@ -1,6 +1,7 @@
 """s·∇I = σ(⟨I⟩ − I) on the unit square, by discrete ordinates and diamond differences."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,23 +10,63 @@ from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import whole_number
 from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, unpack, workspace
-from pdebench_c2b.solvers.kernels.checks import field_batch, square_side, wall_values
-from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, square_side, wall_values
+from pdebench_c2b.solvers.kernels.jit import inlined, kernel
 from pdebench_c2b.solvers.kernels.krylov import ConjugateGradients
 from pdebench_c2b.solvers.kernels.multigrid import Multigrid
 from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
-from pdebench_c2b.solvers.kernels.sweep import Ordinates, Sweeper
 from pdebench_c2b.solvers.sampling import combine, lagrange_2d, unit_square_points
 
-__all__ = ["Ordinates", "Radiation", "solve_transport"]
-
-# Diffusion and the cycle both fall short on short waves; slower diffusion makes up for it, and saves a sweep.
+_LEFT, _RIGHT, _BOTTOM, _TOP = range(4)
+_PAIRS = 4  # of mirrored directions in a bundle
+_SAME_DIGITS = 13  # cosines that agree this far are mirror images
+# The preconditioner corrects short waves too little. Lowering its diffusivity by this factor saves an iteration.
 _SLOWER = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Ordinates:
+    """The directions of the first quadrant; the solver adds their images in the other three.
+
+    `x` and `y` are positive cosines, (count,) each. `weights` are rescaled so that all four quadrants sum to 1.
+    """
+
+    x: Array
+    y: Array
+    weights: Array
+
+    def __post_init__(self) -> None:
+        x, y, weights = (
+            finite_array(key, getattr(self, key), positive=True) for key in ("x", "y", "weights")
+        )
+        if x.ndim != 1 or not x.size or not x.shape == y.shape == weights.shape:
+            raise BenchError("The cosines and weights must be three lists of one length.")
+        for key, values in {"x": x.copy(), "y": y.copy(), "weights": weights / (4 * weights.sum())}.items():
+            object.__setattr__(self, key, values)
+
+    @classmethod
+    def circle(cls, directions: int) -> Self:
+        """Equal weights at the angles (d + ½) · 2π / `directions`."""
+        if whole_number("directions", directions, 4, 2**16) % 4:
+            raise BenchError(f"directions must be a multiple of 4, not {directions}.")
+        angles = (np.arange(directions // 4) + 0.5) * 2 * np.pi / directions
+        return cls(np.cos(angles), np.sin(angles), np.ones(len(angles)))
+
+    @classmethod
+    def sphere(cls, directions: int, levels: int) -> Self:
+        """For a body that is uniform along z: `circle(directions)` at Gauss's `levels` in each hemisphere."""
+        ring = cls.circle(directions)
+        z, weights = np.polynomial.legendre.leggauss(2 * whole_number("levels", levels, 1, 64))
+        radii, weights = np.sqrt(1 - z[levels:] ** 2), weights[levels:]
+        return cls(np.kron(radii, ring.x), np.kron(radii, ring.y), np.kron(weights, ring.weights))
+
+    def __len__(self) -> int:
+        return len(self.weights)
 
 
 @dataclass(frozen=True)
 class Radiation:
-    """Each array starts with the batch axis of σ and the source axis of the inflow, where those have one."""
+    """The solution. Each array starts with the batch axis of σ and the source axis of the inflow, if they have one."""
 
     mean: Array
     """⟨I⟩, averaged over each cell: (..., n, n)."""
@@ -49,6 +90,7 @@ def solve_transport(
 
     `inflow` is I for all entering directions on the left, right, bottom and top walls, in ascending y or x.
     `watch` is the index in `ordinates` of a direction whose intensity is wanted at `points` (count, 2).
+    `tolerance` bounds the residual, relative to its first value.
     """
     sigma, leading = field_batch("sigma", sigma, 2, positive=True)
     n = square_side("sigma", sigma)
@@ -61,10 +103,10 @@ def solve_transport(
     if points is not None:
         where, watch = unit_square_points(points), whole_number("watch", watch, 0, len(ordinates) - 1)
     count = len(sigma) * len(inflow)
-    vectors = (AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + 4 * watched) * (n + 3) ** 2
+    vectors = (_AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + 4 * watched) * (n + 3) ** 2
     results = count * ((n + 4) * n + 4 * len(where))
     with workspace(_allocate, n, watched, vectors=vectors, results=results) as space:
-        sweeper, system, solver, (lit, unscattered, swept) = space
+        sweeper, system, solver, (lit, no_scattering, swept) = space
         sweeper.aim(ordinates)
         mean, outflow, intensity = (np.empty((count, *shape)) for shape in ((n, n), (4, n), (4, len(where))))
         # I has kinks, and diamond differences ripple behind them, so a higher degree would gain nothing.
@@ -73,7 +115,7 @@ def solve_transport(
             pack(sigma, group // len(inflow), sweeper.sigma)
             pack(inflow, group % len(inflow), lit)
             system.prepare()
-            sweeper(unscattered, lit, swept)
+            sweeper(no_scattering, lit, swept)  # the light that has not scattered yet is the source
             np.multiply(sweeper.sigma, swept, out=solver.residual)
             sweeper(solver.solve(system, tolerance, max_iterations), lit, swept, watch)
             unpack(swept, group, mean)
@@ -87,24 +129,22 @@ def solve_transport(
 
 def _allocate(
     n: int, watched: bool
-) -> tuple[Sweeper, "AcceleratedTransport", ConjugateGradients, list[Array]]:
-    sweeper, fields = Sweeper(n, watched), [lane_zeros(rows, n) for rows in (4, n, n)]
-    return sweeper, AcceleratedTransport(sweeper), ConjugateGradients((n, n)), fields
+) -> tuple["_Sweeper", "_AcceleratedTransport", ConjugateGradients, list[Array]]:
+    sweeper, fields = _Sweeper(n, watched), [lane_zeros(rows, n) for rows in (4, n, n)]
+    return sweeper, _AcceleratedTransport(sweeper), ConjugateGradients((n, n)), fields
 
 
-class AcceleratedTransport:
-    """The equation as a symmetric system for the mean intensity φ, preconditioned by diffusion.
+class _AcceleratedTransport:
+    """The equation as a `krylov.System` for the mean intensity φ, preconditioned by diffusion.
 
     A sweep maps φ to Sσφ. S is symmetric, because sweeping backwards is the adjoint of sweeping forwards.
     So σ(φ − Sσφ) is symmetric positive definite, and conjugate gradients apply. In thick media it tends to
     −∇·(⟨s²⟩/σ)∇φ on the cells' corners, which one multigrid cycle inverts well enough.
     """
 
-    """Call `prepare` whenever the sweeper's σ has changed."""
-
     VECTORS = Multigrid.VECTORS + 1
 
-    def __init__(self, sweeper: Sweeper) -> None:
+    def __init__(self, sweeper: "_Sweeper") -> None:
         n = len(sweeper.sigma)
         self._sweeper, self._darkness = sweeper, lane_zeros(4, n)
         faces = np.linspace(0, 1, n + 2)
@@ -114,6 +154,7 @@ class AcceleratedTransport:
         )
 
     def prepare(self) -> None:
+        """Set up the preconditioner. Call it whenever the sweeper's σ or ordinates have changed."""
         ordinates, diffusion = self._sweeper.ordinates, self._diffusion
         cosines = np.stack([ordinates.x, ordinates.y])
         first, second = (4 * (cosines**power * ordinates.weights).sum(axis=1) for power in (1, 2))
@@ -156,6 +197,7 @@ def _corner_conductances(scattering: Array, first: Array, second: Array, west: A
 
 @kernel
 def _collisions(scattering: Array, values: Array, swept: Array, product: Array) -> None:
+    """Turn `swept`, which is Sσφ, into σ(φ − Sσφ), and write its product with φ to `product`."""
     sigma, p, q = lanes(scattering), lanes(values), lanes(swept)
     total = zero(p)
     for i in range(len(values)):
@@ -167,6 +209,7 @@ def _collisions(scattering: Array, values: Array, swept: Array, product: Array) 
 
 @kernel
 def _spread_to_corners(residual: Array, corners: Array) -> None:
+    """Give each corner a quarter of the residual of each cell that touches it."""
     r, load = lanes(residual), lanes(corners)
     n = len(residual)
     for i in range(n + 1):
@@ -182,6 +225,7 @@ def _spread_to_corners(residual: Array, corners: Array) -> None:
 def _gather_from_corners(
     scattering: Array, residual: Array, corners: Array, out: Array, product: Array
 ) -> None:
+    """Write r/σ plus the mean of each cell's corners to `out`, and its product with r to `product`."""
     sigma, r, f, z = lanes(scattering), lanes(residual), lanes(corners), lanes(out)
     total = zero(sigma)
     for i in range(len(residual)):
@@ -191,3 +235,131 @@ def _gather_from_corners(
             z[i, j] = value
             total += r[i, j] * value
     lanes(product)[()] = total
+
+
+class _Sweeper:
+    """Solves s·∇I + σI = σφ for a given φ on n × n cells, marching each direction from its inflow walls.
+
+    Call `aim` and fill `sigma` first. Each call updates `outflow` (4, n) and, if `watched`, `faces` (4, n + 1, n):
+    the intensity of one direction and its images on the x faces.
+    """
+
+    ordinates: Ordinates
+
+    def __init__(self, n: int, watched: bool) -> None:
+        self.sigma, self.outflow = lane_zeros(n, n), lane_zeros(4, n)
+        self.faces = lane_zeros(4 if watched else 0, n + 1, n)
+        self._front = lane_zeros(2 * _PAIRS, n)
+
+    def aim(self, ordinates: Ordinates) -> None:
+        """Choose the directions, and sort them into bundles of `_PAIRS` mirrored pairs."""
+        pairs, self._places = _mirror_pairs(ordinates)
+        # Pairs without weight fill the last bundle.
+        pairs = np.vstack([pairs, np.tile([1.0, 1.0, 0.0, 0.0], (-len(pairs) % _PAIRS, 1))])
+        self.ordinates, self._bundles = ordinates, pairs.reshape(-1, _PAIRS, 4)
+
+    def __call__(self, phi: Array, inflow: Array, mean: Array, watch: int | None = None) -> None:
+        """Write ⟨I⟩ to `mean`, for scattering from the mean intensity `phi` and the given `inflow`."""
+        self.outflow.fill(0)
+        place = -1 if watch is None else int(self._places[watch])
+        _sweep(self.sigma, phi, inflow, self._bundles, place, self._front, mean, self.outflow, self.faces)
+
+
+def _mirror_pairs(ordinates: Ordinates) -> tuple[Array, Array]:
+    """Rows of (x, y, the weight of (x, y), the weight of (y, x)), and each direction's place in them.
+
+    The place is twice the row, plus 1 for a mirror image. An image that the set lacks has no weight.
+    """
+    pairs: list[list[float]] = []
+    unpaired: dict[tuple[float, float], int] = {}
+    places = []
+    for x, y, weight in np.column_stack([ordinates.x, ordinates.y, ordinates.weights]).tolist():
+        key = round(x, _SAME_DIGITS), round(y, _SAME_DIGITS)
+        if (row := unpaired.pop(key[::-1], None)) is None:
+            unpaired[key] = len(pairs)
+            places.append(2 * len(pairs))
+            pairs.append([x, y, weight, 0.0])
+        else:
+            places.append(2 * row + 1)
+            pairs[row][3] = weight
+    return np.array(pairs), np.array(places)
+
+
+@inlined
+def _pair(bundles: Array, bundle: int, k: int, n: int) -> Any:
+    """Pair `k` of a bundle: `k`, its cosines over half a cell's width, and half its weights."""
+    row = bundles[bundle, k]
+    return k, 2 * n * row[0], 2 * n * row[1], 0.5 * row[2], 0.5 * row[3]
+
+
+@inlined
+def _cross(pair: Any, along: Any, front: Any, j: int, sigma: Any, emitted: Any, mean: Any) -> Any:
+    """Carry a pair through cell j: `front` enters by the x face, and `along` by the y face."""
+    k, mu, eta, weight, mirror_weight = pair
+    across, mirror_across, gain = front[2 * k, j], front[2 * k + 1, j], 2.0 / (sigma + (mu + eta))
+    twice = (emitted + mu * across + eta * along[0]) * gain
+    mirror_twice = (emitted + eta * mirror_across + mu * along[1]) * gain
+    front[2 * k, j], front[2 * k + 1, j] = twice - across, mirror_twice - mirror_across
+    return (twice - along[0], mirror_twice - along[1]), mean + weight * twice + mirror_weight * mirror_twice
+
+
+@inlined
+def _upward(pair: Any, along: Any) -> Any:
+    """The pair's current through a y face, times n."""
+    _, mu, eta, weight, mirror_weight = pair
+    return weight * eta * along[0] + mirror_weight * mu * along[1]
+
+
+@kernel
+def _sweep(
+    scattering: Array,
+    source: Array,
+    incoming: Array,
+    bundles: Array,
+    watch: int,
+    scratch: Array,
+    result: Array,
+    outgoing: Array,
+    watched: Array,
+) -> None:
+    """Carry each bundle across the grid, once for each quadrant. `watch` is a place from `_mirror_pairs`, or −1.
+
+    A direction and its mirror image in the diagonal share a division. Four such pairs are enough independent work
+    to hide its latency, and few enough that all that travels along a column stays in registers.
+    """
+    sigma, phi, inflow, front = lanes(scattering), lanes(source), lanes(incoming), lanes(scratch)
+    mean, outflow, faces, n = lanes(result), lanes(outgoing), lanes(watched), len(scattering)
+    for turn in range(4 * len(bundles)):
+        bundle, quadrant = divmod(turn, 4)
+        leftward, downward = int(0 < quadrant < 3), quadrant >> 1
+        a, b = _pair(bundles, bundle, 0, n), _pair(bundles, bundle, 1, n)
+        c, d = _pair(bundles, bundle, 2, n), _pair(bundles, bundle, 3, n)
+        place = watch - 2 * _PAIRS * bundle
+        is_watched = 0 <= place < 2 * _PAIRS
+        for j in range(n):
+            for direction in range(2 * _PAIRS):
+                front[direction, j] = inflow[_LEFT + leftward, j]
+            if is_watched:
+                faces[quadrant, n * leftward, j] = front[place, j]
+        for column in range(n):
+            i = n - 1 - column if leftward else column
+            entering = inflow[_BOTTOM + downward, i]
+            along_a = along_b = along_c = along_d = entering, entering
+            for row in range(n):
+                j = n - 1 - row if downward else row
+                here, total = sigma[i, j], mean[i, j] if turn else zero(mean)
+                emitted = here * phi[i, j]
+                along_a, total = _cross(a, along_a, front, j, here, emitted, total)
+                along_b, total = _cross(b, along_b, front, j, here, emitted, total)
+                along_c, total = _cross(c, along_c, front, j, here, emitted, total)
+                along_d, mean[i, j] = _cross(d, along_d, front, j, here, emitted, total)
+            current = _upward(a, along_a) + _upward(b, along_b) + _upward(c, along_c) + _upward(d, along_d)
+            outflow[_TOP - downward, i] += current * (1 / n)
+            if is_watched:
+                for j in range(n):
+                    faces[quadrant, i + 1 - leftward, j] = front[place, j]
+        for k in range(_PAIRS):
+            x, y, weight, mirror_weight = bundles[bundle, k]
+            for j in range(n):
+                leaving = weight * x * front[2 * k, j] + mirror_weight * y * front[2 * k + 1, j]
+                outflow[_RIGHT - leftward, j] += leaving

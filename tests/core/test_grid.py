@@ -53,6 +53,8 @@ def test_a_crop_keeps_points_and_weights():
     grid = Grid.unit_square(10)
     part, index = grid.crop([(0, 0.5), (0.6, 1)])
     assert part.shape == grid.weights[index].shape == (5, 4)
+    assert part.points[[0, -1]] == pytest.approx(np.array([[0.05, 0.65], [0.45, 0.95]]))
+    assert np.array_equal(grid.points[:, 1].reshape(10, 10)[index].ravel(), part.points[:, 1])
     assert part.weights.sum() == pytest.approx(0.2)
     with pytest.raises(BenchError, match="no point of axis 'y'"):
         grid.crop([(0, 1), (2, 3)])

@@ -143,9 +143,7 @@ def test_optical_conserves_light_and_reflects_it_near_a_bump():
     problem = Optical(bumps=1)
     change = problem.observe(np.array([[0.8, 0.25, 0.08, 3]]))[0]
     assert np.abs(change.sum(axis=1)).max() < 1e-6 * np.abs(change).max()
-    source, detector, _ = np.array([*coordinates(problem.sensor_grid()), change]).reshape(3, -1)[
-        :, change.argmax()
-    ]
+    source, detector = problem.sensor_grid().points[change.argmax()]
     assert abs(source - 1) < 0.5
     assert abs(detector - source) < 0.15
     assert problem.inflow().mean(axis=(1, 2)) == pytest.approx(1 / 16)

@@ -9,6 +9,7 @@ import pytest
 from pdebench_c2b.core import limits
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.settings import settings_of
+from pdebench_c2b.problems import PROBLEMS, STANDARD_ERRORS
 from pdebench_c2b.problems.burgers import Burgers
 from pdebench_c2b.problems.darcy import Darcy
 from pdebench_c2b.problems.eit import Eit
@@ -18,16 +19,16 @@ from pdebench_c2b.problems.optical import Optical
 from pdebench_c2b.problems.rte import Rte
 from pdebench_c2b.problems.scattering import Scattering
 
-# Settings that stand for the converged solution, and how far the defaults may lie from it.
+# Settings that stand for the converged solution.
 CONVERGED = {
-    Rte: ({"resolution": 240, "directions": 84}, 0.004),
-    Elliptic: ({"resolution": 320}, 0.0004),
-    Heat: ({"resolution": 2017, "steps": 96}, 0.0004),
-    Darcy: ({"resolution": 256}, 0.004),
-    Eit: ({"resolution": 256}, 0.004),
-    Optical: ({"resolution": 120, "directions": 160}, 0.004),
-    Scattering: ({"resolution": 128}, 0.004),
-    Burgers: ({"resolution": 576}, 0.004),
+    Rte: {"resolution": 240, "directions": 84},
+    Elliptic: {"resolution": 320},
+    Heat: {"resolution": 2017, "steps": 96},
+    Darcy: {"resolution": 256},
+    Eit: {"resolution": 256},
+    Optical: {"resolution": 120, "directions": 160},
+    Scattering: {"resolution": 128},
+    Burgers: {"resolution": 576},
 }
 every_problem = pytest.mark.parametrize("kind", CONVERGED, ids=lambda kind: kind.name)
 
@@ -41,20 +42,25 @@ def distances(values, reference):
     return np.linalg.norm(difference, axis=1) / np.linalg.norm(reference, axis=1)
 
 
-@every_problem
-def test_default_discretization_error(kind):
-    settings, bound = CONVERGED[kind]
-    latent = draws(kind(), 4)
-    assert distances(kind().observe(latent), kind(**settings).observe(latent)).max() < bound
+def test_these_are_all_the_problems():
+    assert {kind.name for kind in CONVERGED} == set(PROBLEMS.built_in) == set(STANDARD_ERRORS)
 
 
 @every_problem
-@pytest.mark.parametrize(("resolution", "bound"), [(16, 0.9), (37, 0.25), (97, 0.01)])
-def test_any_resolution_approximates_the_default(kind, resolution, bound):
-    problem, latent = kind(resolution=resolution), draws(kind(), 2)
-    observation = problem.forward(problem.target(latent, resolution))
-    assert observation.shape == (2, *problem.sensor_grid().shape)
-    assert distances(observation, kind().observe(latent)).max() < bound
+def test_the_recorded_discretization_error_is_right(kind):
+    latent = draws(kind(), 8)
+    errors = distances(kind().observe(latent), kind(**CONVERGED[kind]).observe(latent))
+    assert 0.5 < errors.mean() / STANDARD_ERRORS[kind.name] < 1.5
+    assert errors.max() < 0.004
+
+
+@every_problem
+def test_any_resolution_converges_at_first_order_or_better(kind):
+    latent = draws(kind(), 2)
+    *observations, reference = (kind(resolution=n).observe(latent) for n in (16, 37, 97, 150))
+    errors = np.array([distances(observation, reference).mean() for observation in observations])
+    assert (errors[:-1] / errors[1:] > [37 / 16, 97 / 37]).all()
+    assert errors[-1] < 0.01
 
 
 @every_problem

@@ -46,9 +46,14 @@ def test_batches_and_layouts_change_no_bit(dimensions, solve):
 @every_solver
 def test_bad_fields_are_refused(dimensions, solve):
     good = np.ones([6] * dimensions)
-    for bad in (good * np.nan, good * np.inf, good * 1j, good.astype(str), good[:1], good[None, None]):
-        with pytest.raises(BenchError):
-            solve(bad)
+    for message, fields in {
+        "holds NaN or infinite": (good * np.nan, good * np.inf),
+        "real numbers": (good * 1j, good.astype(str)),
+        r"must have shape \(batch": (good[:1], good[None, None]),
+    }.items():
+        for bad in fields:
+            with pytest.raises(BenchError, match=message):
+                solve(bad)
 
 
 @every_solver

@@ -1,3 +1,4 @@
+import ast
 import os
 import shutil
 import subprocess
@@ -57,15 +58,34 @@ def installation(tmp_path):
     return package / "solvers", cache_hits
 
 
-def test_kernels_are_cached_until_the_vector_type_changes(installation):
+def test_kernels_are_cached_until_a_shared_file_changes(installation):
     solvers, cache_hits = installation
     assert [cache_hits(), cache_hits()] == [0, 1]
-    with (solvers / "kernels" / "simd.py").open("a") as source:
-        source.write("# changed\n")
-    assert cache_hits() == 0
+    for name in "simd.py", "jit.py":
+        with (solvers / "kernels" / name).open("a") as source:
+            source.write("# changed\n")
+        assert cache_hits() == 0
+
+
+def test_kernels_use_nothing_whose_change_the_cache_would_miss():
+    def names(nodes):
+        return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+    used, unwatched = set(), set()
+    for path in (Path(pdebench_c2b.__file__).parent / "solvers").rglob("*.py"):
+        for node in ast.parse(path.read_bytes()).body:
+            if isinstance(node, ast.ImportFrom) and ".kernels" not in node.module:
+                unwatched |= {(path.name, alias.asname or alias.name) for alias in node.names}
+            if isinstance(node, ast.FunctionDef) and names(node.decorator_list) & {"kernel", "inlined"}:
+                used |= {(path.name, name) for name in names(node.body)}
+    assert ("heat.py", "GAMMA") in used
+    assert ("impedance.py", "conductances") in unwatched
+    assert not used & unwatched
 
 
 def test_solves_with_no_writable_cache_folder(installation):
     solvers, cache_hits = installation
-    (solvers / "__pycache__").touch()
-    assert cache_hits() == 0
+    for folder in solvers, solvers / "kernels":
+        (folder / "__pycache__").touch()
+    cache_hits()
+    assert not list(solvers.parents[1].rglob("*.nbi"))

@@ -4,6 +4,7 @@ from scipy.optimize import brentq
 from scipy.special import h1vp, hankel1, jv, jvp
 
 from pdebench_c2b.core.errors import ConvergenceError
+from pdebench_c2b.solvers import helmholtz
 from pdebench_c2b.solvers.helmholtz import solve_helmholtz
 
 BEARINGS = np.linspace(0, 2 * np.pi, 12, endpoint=False)
@@ -80,8 +81,6 @@ def test_empty_space_scatters_nothing():
 
 
 def test_a_resonant_pivot_raises(monkeypatch):
-    from pdebench_c2b.solvers import helmholtz
-
     systems = []
 
     class Recorded(helmholtz.Dissection):

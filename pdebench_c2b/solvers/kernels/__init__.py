@@ -1,1 +1,6 @@
-"""What the solvers share: vector lanes, linear solvers and argument checks."""
+"""What the solvers share: vector lanes, linear solvers and argument checks.
+
+A solver works on `LANES` systems at once, one in each lane of a vector. `batches.pack` moves a group of samples
+into arrays whose last axis is the lanes, kernels compute on those, and `batches.unpack` moves the results back.
+Shapes in this folder leave that last axis out. `VECTORS` counts a class's float64 work arrays, for memory checks.
+"""

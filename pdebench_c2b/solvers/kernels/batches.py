@@ -1,6 +1,7 @@
 """Moving batches into and out of the lanes that the kernels compute on."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
@@ -18,12 +19,30 @@ T = TypeVar("T")
 
 _CACHE_LINE = 64
 _KEPT_BYTES = 2**26
-_shelf: dict[Callable[..., Any], tuple[Hashable, Any]] = {}
+_kept: dict[Callable[..., Any], tuple[Hashable, Any]] = {}  # each builder's last key and work space
 
 
-def require_room(vectors: float, results: float) -> None:
-    """Refuse a solve whose work space of real `vectors` and whose real `results` would not fit in memory."""
-    require_memory(8.0 * (LANES * vectors + results), "This solve", "lower the resolution or the batch size")
+def lane_groups(count: int) -> Iterator[Array]:
+    """The indices of `count` systems, at most `LANES` at a time."""
+    for start in range(0, count, LANES):
+        yield np.arange(start, min(start + LANES, count))
+
+
+def pack(batch: Array, group: Array, into: Array) -> None:
+    """Copy `batch[group]`, of lines (count, n) or planes (count, nx, ny), into the lanes of `into`.
+
+    Spare lanes repeat the last sample, so they hold a system that can be solved.
+    """
+    if batch.ndim == 2:
+        batch, into = batch[:, None], into[None]
+    _pack(batch, group.take(range(LANES), mode="clip"), into)
+
+
+def unpack(values: Array, group: Array, into: Array) -> None:
+    """The reverse of `pack`: copy the first lanes of `values` to `into[group]`."""
+    if into.ndim == 2:
+        values, into = values[None], into[:, None]
+    _unpack(values, group, into)
 
 
 def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
@@ -34,42 +53,34 @@ def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
     return raw[start : start + size].view(dtype).reshape(*shape, LANES)
 
 
-def lane_groups(count: int) -> Iterator[Array]:
-    """The indices of `count` systems, at most `LANES` at a time."""
-    for start in range(0, count, LANES):
-        yield np.arange(start, min(start + LANES, count))
-
-
-def pack(batch: Array, group: Array, into: Array) -> None:
-    """Put the lines or planes `batch[group]` into the lanes. Spare lanes repeat the last of them."""
-    if batch.ndim == 2:
-        batch, into = batch[:, None], into[None]
-    _pack(batch, group.take(range(LANES), mode="clip"), into)
-
-
-def unpack(values: Array, group: Array, into: Array) -> None:
-    """The reverse of `pack`."""
-    if into.ndim == 2:
-        values, into = values[None], into[:, None]
-    _unpack(values, group, into)
+def require_room(vectors: float, results: float) -> None:
+    """Refuse a solve unless `vectors` float64 vectors of work space and `results` float64 numbers fit in memory."""
+    require_memory(8.0 * (LANES * vectors + results), "This solve", "lower the resolution or the batch size")
 
 
 @contextlib.contextmanager
 def workspace(build: Callable[..., T], *key: Hashable, vectors: float, results: float) -> Iterator[T]:
-    """Lend `build(*key)`, and keep a small one for the next call: fresh memory costs as much as a solve.
+    """Lend `build(*key)` after `require_room`. A small one is kept, since fresh memory costs as much as a solve.
 
-    It is off the shelf while in use, so threads never share one, and a failed solve never returns it.
+    It is taken out while it is in use, so threads never share one, and a failed solve never puts it back.
     """
     require_room(vectors, results)
-    kept_key, space = _shelf.pop(build, (None, None))
+    kept_key, space = _kept.pop(build, (None, None))
     if kept_key != key:
         space = build(*key)
     yield space
     if 8 * LANES * vectors <= _KEPT_BYTES:
-        _shelf[build] = key, space
+        _kept[build] = key, space
 
 
-def _pack_planes(batch: Array, group: Array, into: Array) -> None:
+# One signature for every layout, broadcast arrays included, so that each kernel compiles once.
+_ANY_LAYOUT = types.void(
+    types.Array(types.float64, 3, "A", readonly=True), types.intp[::1], types.float64[:, :, :]
+)
+
+
+@functools.partial(kernel, signature=_ANY_LAYOUT)
+def _pack(batch: Array, group: Array, into: Array) -> None:
     for i in range(batch.shape[1]):
         for lane in range(LANES):
             row = batch[group[lane], i]
@@ -77,16 +88,10 @@ def _pack_planes(batch: Array, group: Array, into: Array) -> None:
                 into[i, j, lane] = row[j]
 
 
-def _unpack_planes(values: Array, group: Array, into: Array) -> None:
+@functools.partial(kernel, signature=_ANY_LAYOUT)
+def _unpack(values: Array, group: Array, into: Array) -> None:
     for i in range(into.shape[1]):
         for lane in range(len(group)):
             row = into[group[lane], i]
             for j in range(len(row)):
                 row[j] = values[i, j, lane]
-
-
-# One signature for every layout, broadcast arrays included.
-_SIGNATURE = types.void(
-    types.Array(types.float64, 3, "A", readonly=True), types.intp[::1], types.float64[:, :, :]
-)
-_pack, _unpack = kernel(_pack_planes, _SIGNATURE), kernel(_unpack_planes, _SIGNATURE)

@@ -1,10 +1,10 @@
 """A direct solver for symmetric nine-point systems, real or complex: multifrontal L D Lᵀ without pivoting.
 
-All right-hand sides ride along as extra rows of the fronts, so they share one factorization. Boxes without a
-load skip those rows, and boxes without a wanted node keep no factor and skip the back substitution.
-
 A box of nodes is cut along a line; its two halves are eliminated first, and then the line. The line's nodes (the
 pivots) and the ring of nodes around the box make up a front: a small dense matrix.
+
+All right-hand sides ride along as extra rows of the fronts, so they share one factorization. Boxes without a
+load skip those rows, and boxes without a wanted node keep no factor and skip the back substitution.
 """
 
 import functools
@@ -21,78 +21,15 @@ from pdebench_c2b.solvers.kernels.simd import lanes, zero
 OFFSETS = ((0, 0), (1, 0), (0, 1), (1, 1), (1, -1))
 """A symmetric stencil couples node (i, j) with these neighbours, and with their opposites."""
 
-_LEAF_NODES = 6
-
+_LEAF_NODES = 6  # a box this small is not cut
 _BLOCK = 4  # rows that share each load of the factor
 
 
-class Fronts(NamedTuple):
-    """Children come before their parent. Front f owns the rows `first_row[f] : first_row[f + 1]`."""
-
-    parent: Array
-    depth: Array
-    pivots: Array
-    first_row: Array
-    node: Array
-    """The grid node of each row: pivots first, then the ring, all in the order of elimination."""
-    row_in_parent: Array
-    first_entry: Array
-    entries: Array
-    """Where each stencil coefficient goes: its index, then its row and column in its front."""
-
-
-@functools.lru_cache(maxsize=4)
-def dissect(nx: int, ny: int) -> Fronts:
-    total = nx * ny
-    grid = np.pad(np.arange(total).reshape(nx, ny), 1, constant_values=-1)
-    lines: list[Array] = []
-    rings: list[Array] = []
-    parents: list[int] = []
-    depths: list[int] = []
-
-    def visit(box: Array, level: int) -> int:
-        """`box` includes its ring."""
-        inside, children = box[1:-1, 1:-1], []
-        if inside.size > _LEAF_NODES:
-            box = box if box.shape[0] >= box.shape[1] else box.T
-            cut = len(box) // 2
-            children = [visit(box[: cut + 1], level + 1), visit(box[cut:], level + 1)]
-            inside = box[cut, 1:-1]
-        for child in children:
-            parents[child] = len(lines)
-        ring = np.concatenate([box[0], box[-1], box[1:-1, 0], box[1:-1, -1]])
-        parents.append(len(lines))  # the root stays its own parent
-        lines.append(inside.ravel())
-        rings.append(ring[ring >= 0])
-        depths.append(level)
-        return len(lines) - 1
-
-    visit(grid, 0)
-    order, parent, fronts = np.concatenate(lines), np.array(parents), np.arange(len(lines))
-    rank, pivots = np.argsort(order), np.array([len(line) for line in lines])
-    eliminated_in = np.repeat(fronts, pivots)
-    ring_keys = np.repeat(fronts, [len(ring) for ring in rings]) * total + rank[np.concatenate(rings)]
-    keys = np.sort(np.concatenate([eliminated_in * total + np.arange(total), ring_keys]))
-    first_row = np.searchsorted(keys, np.arange(len(lines) + 1) * total)
-
-    def row(front: Array, ranks: Array) -> Array:
-        return np.searchsorted(keys, front * total + ranks) - first_row[front]
-
-    neighbours = np.stack([grid[1 + i : 1 + i + nx, 1 + j : 1 + j + ny] for i, j in OFFSETS]).ravel()
-    index = np.flatnonzero(neighbours >= 0)
-    early, late = np.sort([rank[index % total], rank[neighbours[index]]], axis=0)
-    owner = eliminated_in[early]
-    entries = np.column_stack([index, row(owner, late), row(owner, early)])[np.argsort(owner, kind="stable")]
-    first_entry = np.append(0, np.cumsum(np.bincount(owner)))
-    row_in_parent = row(parent[keys // total], keys % total)
-    node = order[keys % total]
-    return Fronts(parent, np.array(depths), pivots, first_row, node, row_in_parent, first_entry, entries)
-
-
 class Dissection:
-    """Fill `stencil` (offset, i, j) and `loads` (loaded node, source), then call `solve`.
+    """Work space for systems on `shape` nodes. Fill `stencil` and `loads`, then call `solve`.
 
-    `loaded` and `wanted` list distinct nodes, as indices into the flattened grid.
+    `loaded` lists the nodes that have a right-hand side and `wanted` those to solve for, as distinct indices into
+    the flattened grid. `stencil` is (len(OFFSETS), *shape), and `loads` is (len(loaded), sources).
     """
 
     def __init__(
@@ -100,7 +37,7 @@ class Dissection:
     ) -> None:
         total, words = shape[0] * shape[1], np.dtype(dtype).itemsize // 8
         self.require_room(shape, dtype)
-        self._fronts = fronts = dissect(*shape)
+        self._fronts = fronts = _dissect(*shape)
         self._load_slot, has_load = _locate(fronts, loaded)
         self._wanted_slot, self._kept = _locate(fronts, wanted)
         size = np.diff(fronts.first_row)
@@ -131,7 +68,10 @@ class Dissection:
         require_room(4 * np.dtype(dtype).itemsize * shape[0] * shape[1], 0)
 
     def solve(self) -> Array:
-        """The solution at (wanted node, source). The next solve overwrites it."""
+        """Factor and solve: (len(wanted), sources). The next solve overwrites this, and `inverse_pivots`.
+
+        Nothing is checked. Where a pivot may vanish, look for huge values in `inverse_pivots`.
+        """
         stencil = self.stencil.reshape(-1, self.stencil.shape[-1])
         layout = (self._rows, self._front_start, self._factor_start, self._load_slot)
         _eliminate(self._fronts, layout, stencil, self.loads, self._open, self._factor, self.inverse_pivots)
@@ -140,7 +80,75 @@ class Dissection:
         return self._solution
 
 
-def _locate(fronts: Fronts, nodes: Array) -> tuple[Array, Array]:
+class _Fronts(NamedTuple):
+    """The tree of fronts, children before parents. Front f owns the rows `first_row[f] : first_row[f + 1]`."""
+
+    parent: Array
+    depth: Array
+    pivots: Array
+    """How many nodes each front eliminates."""
+    first_row: Array
+    node: Array
+    """The grid node of each row: pivots first, then the ring, all in the order of elimination."""
+    row_in_parent: Array
+    first_entry: Array
+    entries: Array
+    """Where each stencil coefficient goes: its index, then its row and column in its front.
+    Front f owns `first_entry[f] : first_entry[f + 1]`."""
+
+
+@functools.lru_cache(maxsize=4)
+def _dissect(nx: int, ny: int) -> _Fronts:
+    """The order of elimination for a grid of `nx` × `ny` nodes. It is cached, so leave its arrays unchanged."""
+    total = nx * ny
+    grid = np.pad(np.arange(total).reshape(nx, ny), 1, constant_values=-1)
+    lines: list[Array] = []
+    rings: list[Array] = []
+    parents: list[int] = []
+    depths: list[int] = []
+
+    def visit(box: Array, level: int) -> int:
+        """Add the fronts of `box`, which includes its ring, and return the number of its own."""
+        inside, children = box[1:-1, 1:-1], []
+        if inside.size > _LEAF_NODES:
+            box = box if box.shape[0] >= box.shape[1] else box.T
+            cut = len(box) // 2
+            children = [visit(box[: cut + 1], level + 1), visit(box[cut:], level + 1)]
+            inside = box[cut, 1:-1]
+        for child in children:
+            parents[child] = len(lines)
+        ring = np.concatenate([box[0], box[-1], box[1:-1, 0], box[1:-1, -1]])
+        parents.append(len(lines))  # the root stays its own parent
+        lines.append(inside.ravel())
+        rings.append(ring[ring >= 0])
+        depths.append(level)
+        return len(lines) - 1
+
+    visit(grid, 0)
+    order, parent, fronts = np.concatenate(lines), np.array(parents), np.arange(len(lines))
+    rank, pivots = np.argsort(order), np.array([len(line) for line in lines])
+    eliminated_in = np.repeat(fronts, pivots)
+    # A row's key is front × total + its node's rank in the elimination, so sorted keys list each front in order.
+    ring_keys = np.repeat(fronts, [len(ring) for ring in rings]) * total + rank[np.concatenate(rings)]
+    keys = np.sort(np.concatenate([eliminated_in * total + np.arange(total), ring_keys]))
+    first_row = np.searchsorted(keys, np.arange(len(lines) + 1) * total)
+
+    def row(front: Array, ranks: Array) -> Array:
+        return np.searchsorted(keys, front * total + ranks) - first_row[front]
+
+    # A coefficient goes to the front that eliminates the earlier of its two nodes.
+    neighbours = np.stack([grid[1 + i : 1 + i + nx, 1 + j : 1 + j + ny] for i, j in OFFSETS]).ravel()
+    index = np.flatnonzero(neighbours >= 0)
+    early, late = np.sort([rank[index % total], rank[neighbours[index]]], axis=0)
+    owner = eliminated_in[early]
+    entries = np.column_stack([index, row(owner, late), row(owner, early)])[np.argsort(owner, kind="stable")]
+    first_entry = np.append(0, np.cumsum(np.bincount(owner)))
+    row_in_parent = row(parent[keys // total], keys % total)
+    node = order[keys % total]
+    return _Fronts(parent, np.array(depths), pivots, first_row, node, row_in_parent, first_entry, entries)
+
+
+def _locate(fronts: _Fronts, nodes: Array) -> tuple[Array, Array]:
     """For each row, its place in `nodes` or −1; for each front, 1 if its box holds any of them or else 0."""
     place = np.full(fronts.pivots.sum(), -1)
     place[nodes] = np.arange(len(nodes))
@@ -167,7 +175,7 @@ def _four_dots(a: Any, first: int, gap: int, b: Any, start: int, step: int, coun
 
 @kernel
 def _eliminate(
-    fronts: Fronts, layout: Any, stencil: Array, loads: Array, opened: Array, factor: Array, pivots: Array
+    fronts: _Fronts, layout: Any, stencil: Array, loads: Array, opened: Array, factor: Array, pivots: Array
 ) -> None:
     """Row by row, a front turns into L D in place, and passes its Schur complement to its parent."""
     coefficient, load, front = lanes(stencil), lanes(loads), lanes(opened)
@@ -212,7 +220,7 @@ def _eliminate(
 
 
 @kernel
-def _substitute(fronts: Fronts, layout: Any, factor: Array, known: Array, gap: int, solution: Array) -> None:
+def _substitute(fronts: _Fronts, layout: Any, factor: Array, known: Array, gap: int, solution: Array) -> None:
     """From the root down, a front takes its ring from its parent and solves for its pivots.
 
     `known` holds one run of `gap` values for each depth and source.

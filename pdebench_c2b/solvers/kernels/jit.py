@@ -9,22 +9,24 @@ import numba
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
-# Numba notices a change only in a kernel's own file, and every kernel also inlines simd.py.
-_SIMD_DIGEST = hashlib.sha256(Path(__file__).with_name("simd.py").read_bytes()).hexdigest()[:8]
+# Numba's cache notices a change only in a kernel's own file, not in its callees, constants or options.
+_SHARED_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("[!.]*.py")))
+_DIGEST = hashlib.sha256(_SHARED_SOURCE).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any], signature: Any = None) -> Callable[..., Any]:
-    """Compile a serial kernel, and keep it between runs if any folder is writable.
+    """Compile a serial kernel, and keep it between runs until its own file or any in this folder changes.
 
-    It compiles at its first call, or at once if it has a `signature`.
+    So it may use functions and constants from those files only. It compiles at its first call, or at once if it has
+    a `signature`.
     """
-    function.__qualname__ += f"_{_SIMD_DIGEST}"  # the cache files take their names from it
+    function.__qualname__ += f"_{_DIGEST}"  # the cache files take their names from it
     try:
         return numba.njit(signature, cache=True, **_OPTIONS)(function)
-    except RuntimeError:
+    except RuntimeError:  # no cache folder is writable
         return numba.njit(signature, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A piece of a kernel. It must lie in the file of its callers, or their cache would outlive it."""
+    """Compile a piece of a kernel into its callers. It may use what a `kernel` may."""
     return numba.njit(forceinline=True, **_OPTIONS)(function)

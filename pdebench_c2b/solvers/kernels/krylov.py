@@ -17,10 +17,10 @@ class System(Protocol):
     """A symmetric positive definite operator A, and another, M, that is close to its inverse."""
 
     def apply(self, p: Array, out: Array) -> Array:
-        """Write A p to `out` and return p · A p."""
+        """Write A p to `out`, and return each lane's p · A p."""
 
     def precondition(self, r: Array, out: Array) -> Array:
-        """Write M r to `out` and return r · M r. Both arrays are float32: M need only be roughly right."""
+        """Write M r to `out`, and return each lane's r · M r. The arrays are float32: M need only be rough."""
 
 
 class ConjugateGradients:
@@ -34,7 +34,10 @@ class ConjugateGradients:
 
     @np.errstate(all="ignore")  # a breakdown shows in the residual
     def solve(self, system: System, tolerance: float, max_iterations: int) -> Array:
-        """Iterate until each lane's residual has shrunk by `tolerance`. The next solve reuses the result."""
+        """Iterate from zero until each lane's residual has shrunk by `tolerance`, or raise `ConvergenceError`.
+
+        The next solve overwrites the solution that this returns.
+        """
         if not 1e-15 <= positive_number("tolerance", tolerance) < 1:
             raise BenchError(f"tolerance must be at least 1e-15 and below 1, not {tolerance!r}.")
         whole_number("max_iterations", max_iterations, 1, 10**6)
@@ -42,6 +45,7 @@ class ConjugateGradients:
         x.fill(0)
         p.fill(0)
         alpha, rho, first, squares = np.zeros(LANES), np.ones(LANES), np.zeros(LANES), np.zeros(LANES)
+        # Two steps of length zero: one measures the right-hand side, and the next scales and rounds it.
         _descend(r, p, alpha, first, rounded, alpha)
         if not np.isfinite(first).all() or r[..., first < 1e-200].any():
             raise BenchError("The right-hand side is too large or too small to square; rescale it.")
@@ -53,7 +57,7 @@ class ConjugateGradients:
             # A lane that has converged takes steps of length zero, so its companions cannot change it.
             active = squares > tolerance**2 * first
             if not active.any():
-                _turn(x, p, z, alpha, alpha)
+                _turn(x, p, z, alpha, alpha)  # for its last step; p no longer matters
                 return x
             if iteration < max_iterations:
                 previous, rho = rho, system.precondition(rounded, z)
@@ -72,7 +76,7 @@ def _ratio(numerator: Array, denominator: Array, active: Array) -> Array:
 
 @kernel
 def _turn(solution: Array, direction: Array, preconditioned: Array, alpha: Array, beta: Array) -> None:
-    """Take the step that is still due along p, then turn p. One pass over memory serves both."""
+    """x += α p, the step left over from the last iteration, then p = z + β p. One pass over memory serves both."""
     x, p, z = lanes(solution), lanes(direction), lanes(preconditioned)
     step, keep = lanes(alpha)[()], lanes(beta)[()]
     for i in range(solution.shape[0]):
@@ -85,6 +89,7 @@ def _turn(solution: Array, direction: Array, preconditioned: Array, alpha: Array
 def _descend(
     residual: Array, image: Array, alpha: Array, squares: Array, rounded: Array, scale: Array
 ) -> None:
+    """r −= α A p, where `image` is A p. It also writes r · r to `squares`, and `scale` × r to the float32 `rounded`."""
     r, q, single = lanes(residual), lanes(image), lanes(rounded)
     step, factor, total = lanes(alpha)[()], lanes(scale)[()], zero(r)
     for i in range(residual.shape[0]):

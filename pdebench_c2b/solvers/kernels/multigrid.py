@@ -14,55 +14,53 @@ from pdebench_c2b.solvers.kernels.batches import lane_zeros
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
 from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
 
-_STAGES = 4  # red, black, red, black on the way down; the reverse on the way up keeps the cycle symmetric
+# Gauss–Seidel relaxes the red and black cells of a chessboard in turn. The way up takes these stages in reverse,
+# which keeps the cycle symmetric.
+_STAGES = 4
 
 
 class Multigrid:
-    """Fill `west` and `south`, and call `coarsen` before `precondition`.
+    """The cycle for the cells between `x_faces` (nx + 1,) and `y_faces` (ny + 1,). Its `shape` is (nx + 2, ny + 2).
 
-    `margin` says roughly how far beyond the walls the unknown would reach zero. It guides the coarse levels.
+    Fill `west` and `south`, then call `coarsen` before `precondition`. `margin` says roughly how far beyond the
+    walls the unknown would reach zero, which guides the coarse levels.
     """
 
     VECTORS = 2
-    """Work space for each cell, all levels together."""
 
     def __init__(self, x_faces: Array, y_faces: Array, margin: float = 0.0) -> None:
         self.shape = (len(x_faces) + 1, len(y_faces) + 1)
         self.west, self.south = (lane_zeros(*self.shape, dtype=np.float32) for _ in range(2))
-        self._coarse, self._product = None, np.zeros(LANES)
-        if self.shape != (3, 3):
-            (x_faces, self._x_scale), (y_faces, self._y_scale) = (
-                _halve(x_faces, margin),
-                _halve(y_faces, margin),
-            )
+        self._coarse = None
+        if self.shape != (3, 3):  # the coarsest level is one cell
+            x_faces, self._x_scale = _halve(x_faces, margin)
+            y_faces, self._y_scale = _halve(y_faces, margin)
             self._coarse = Multigrid(x_faces, y_faces, margin)
         shape = self._coarse.shape if self._coarse else self.shape
         self._coarse_r, self._coarse_z = (lane_zeros(*shape, dtype=np.float32) for _ in range(2))
 
     def coarsen(self) -> None:
+        """Pass this level's conductances down to all coarser ones."""
         if coarse := self._coarse:
             _join_faces(self.west, self.south, self._x_scale, self._y_scale, coarse.west, coarse.south)
             coarse.coarsen()
 
     def precondition(self, r: Array, out: Array) -> Array:
-        """Write one cycle's answer to `out`, and return its product with `r`."""
-        self._cycle(r, out)
-        return self._product.copy()
-
-    def _cycle(self, r: Array, out: Array) -> None:
+        """Write one cycle's answer for the load `r` to `out`, both float32, and return each lane's r · out."""
+        product = np.empty(LANES)
         _smooth_and_restrict(self.west, self.south, r, out, self._coarse_r)
         if self._coarse:
-            self._coarse._cycle(self._coarse_r, self._coarse_z)
-        _correct_and_smooth(self.west, self.south, r, out, self._coarse_z, self._product)
+            self._coarse.precondition(self._coarse_r, self._coarse_z)
+        _correct_and_smooth(self.west, self.south, r, out, self._coarse_z, product)
+        return product
 
 
 def _halve(faces: Array, margin: float) -> tuple[Array, Array]:
     """Every other face, and how much of its conductance is left once the centres have moved apart."""
 
     def gaps(edges: Array) -> Array:
-        return np.diff(
-            np.concatenate([edges[:1] - margin, (edges[1:] + edges[:-1]) / 2, edges[-1:] + margin])
-        )
+        centres = (edges[1:] + edges[:-1]) / 2
+        return np.diff(centres, prepend=edges[0] - margin, append=edges[-1] + margin)
 
     kept = np.append(np.arange(0, len(faces) - 1, 2), len(faces) - 1)
     return faces[kept], gaps(faces)[kept] / gaps(faces[kept])
@@ -72,6 +70,7 @@ def _halve(faces: Array, margin: float) -> tuple[Array, Array]:
 def _join_faces(
     west: Array, south: Array, x_scale: Array, y_scale: Array, coarse_west: Array, coarse_south: Array
 ) -> None:
+    """A coarse face conducts as its two fine faces in parallel, times the scale from `_halve`."""
     w, s, coarse_w, coarse_s = lanes(west), lanes(south), lanes(coarse_west), lanes(coarse_south)
     last_i, last_j = west.shape[0] - 1, west.shape[1] - 1
     # Where a size is odd, the missing partner is a face of the border, whose conductance is zero.
@@ -105,7 +104,10 @@ def _relax(w: Any, s: Any, r: Any, z: Any, i: int, colour: int, ny: int) -> None
 
 @kernel
 def _smooth_and_restrict(west: Array, south: Array, residual: Array, out: Array, coarse: Array) -> None:
-    """Each stage follows one row behind the last, so that all of them share one pass over memory."""
+    """The way down: relax `out` from zero, and sum what is left of `residual` into `coarse`.
+
+    Each stage follows one row behind the last, so that all of them share one pass over memory.
+    """
     w, s, r, z, coarse_r = lanes(west), lanes(south), lanes(residual), lanes(out), lanes(coarse)
     nx, ny = west.shape[0] - 2, west.shape[1] - 2
     for front in range(1, nx + _STAGES + 1):
@@ -126,6 +128,7 @@ def _smooth_and_restrict(west: Array, south: Array, residual: Array, out: Array,
 def _correct_and_smooth(
     west: Array, south: Array, residual: Array, out: Array, coarse: Array, product: Array
 ) -> None:
+    """The way up: add the `coarse` correction to `out`, relax it, and write `residual` · `out` to `product`."""
     w, s, r, z, coarse_z = lanes(west), lanes(south), lanes(residual), lanes(out), lanes(coarse)
     nx, ny = west.shape[0] - 2, west.shape[1] - 2
     total = zero(lanes(product))

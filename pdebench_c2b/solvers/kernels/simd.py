@@ -1,9 +1,11 @@
 """A Numba number type that holds `LANES` independent values and computes on all of them at once.
 
 In a kernel, `u = lanes(array)` views a C-ordered array of shape (..., LANES) without its last axis. `u[i, j]`
-is then a vector that obeys + − × ÷ like a float. LLVM maps it onto whatever registers the processor has,
-so a kernel is vectorized by construction, and every lane is rounded by the same instructions.
+is then a vector that obeys + − × ÷ like a float, and `lanes(row)[()]` is the one vector of a row (LANES,).
+LLVM maps it onto whatever registers the processor has, and every lane is rounded by the same instructions.
 Indices do not wrap around; they are checked only under NUMBA_BOUNDSCHECK=1.
+
+This file uses Numba's internals, which is why pyproject.toml bounds its version. docs/solvers.md gives the gain.
 """
 
 import operator
@@ -28,11 +30,14 @@ class Vector(types.Type):
 
     @property
     def llvm(self) -> ir.VectorType:
+        """The LLVM type that holds it."""
         part = ir.FloatType() if self.is_single else ir.DoubleType()
         return ir.VectorType(part, 2 * LANES if self.is_complex else LANES)
 
 
 class VectorArray(types.Type):
+    """The type of `lanes(array)`: the array's data and shape, indexed by vector."""
+
     def __init__(self, array: types.Array) -> None:
         self.scalar, self.rank = array.dtype, array.ndim
         super().__init__(f"VectorArray({self.scalar}, {self.rank})")
@@ -78,6 +83,7 @@ zero: Any = _zero
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit the pointer to `view[index]`, for the first two arguments of a load or a store."""
     kind, index_kind = signature.args[:2]
     view = cgutils.create_struct_proxy(kind)(context, builder, value=args[0])
     if isinstance(index_kind, types.Tuple | types.UniTuple):
@@ -102,6 +108,7 @@ def _promoted(a: Any, b: Any) -> Vector | None:
 
 
 def _item(view: Any, index: Any) -> Vector | None:
+    """The type of `view[index]`, or None unless it indexes every axis but the lanes."""
     count = len(index) if isinstance(index, types.BaseTuple) else 1
     return Vector(view.scalar) if isinstance(view, VectorArray) and count == view.rank - 1 else None
 
@@ -150,10 +157,8 @@ def _convert(context: Any, builder: Any, value: Any, given: Any, vector: Vector)
 def _complex(builder: Any, instruction: str, a: Any, b: Any) -> Any:
     """The product or quotient of interleaved complex vectors."""
     parts = range(2 * LANES)
-    real, imaginary = (
-        _shuffle(builder, b, [k & ~1 for k in parts]),
-        _shuffle(builder, b, [k | 1 for k in parts]),
-    )
+    real = _shuffle(builder, b, [k & ~1 for k in parts])
+    imaginary = _shuffle(builder, b, [k | 1 for k in parts])
     signs = ir.Constant(a.type, [-1.0, 1.0] * LANES if instruction == "fmul" else [1.0, -1.0] * LANES)
     crossed = builder.fmul(_shuffle(builder, a, [k ^ 1 for k in parts]), builder.fmul(imaginary, signs))
     product = builder.fadd(builder.fmul(a, real, flags=_FUSE), crossed, flags=_FUSE)
@@ -163,6 +168,8 @@ def _complex(builder: Any, instruction: str, a: Any, b: Any) -> Any:
 
 
 def _define(operation: Any, instruction: str) -> None:
+    """Teach Numba `operation` on two vectors, or on a vector and a real number, as the LLVM `instruction`."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = signature.return_type
         a, b = (_convert(context, builder, args[k], signature.args[k], vector) for k in range(2))
