@@ -1,4 +1,4 @@
-"""A dataset in memory."""
+"""A dataset: pairs of an observation and a target, split into training and test samples."""
 
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset(Layout):
-    """Float64 arrays with samples first, their grids and their provenance."""
+    """Float64 samples with their grids and provenance. Training samples come first.
+
+    `observation` is (sample, *observation_grid.shape) and `target` is (sample, *target_grid.shape), with 0 outside
+    a mask. `latent` is (sample, parameter), for generated data. After a lazy load, each is read when it is indexed.
+    """
 
     observation: Array
     target: Array
@@ -30,23 +34,28 @@ class Dataset(Layout):
     """One integer for each row. Rows with the same one are copies or images of one sample, and a validation split
     keeps them together. The `train` that a model is given always has them."""
 
+    # Layout's comparison would call datasets with different samples equal.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     @property
     def layout(self) -> Layout:
+        """This dataset without its samples."""
         return Layout(**{each.name: getattr(self, each.name) for each in fields(Layout)})
 
     @property
     def arrays(self) -> dict[str, Array]:
+        """`observation`, `target` and any `latent`, by name."""
         return {name: getattr(self, name) for name in self.sample_axes}
 
     @property
     def train(self) -> Self:
+        """The training samples, as a view."""
         return self._rows(0, self.n_train, n_test=0)
 
     @property
     def test(self) -> Self:
+        """The test samples, as a view."""
         return self._rows(self.n_train, len(self), n_train=0)
 
     @property

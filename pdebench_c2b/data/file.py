@@ -74,8 +74,44 @@ def read_layout(path: PathLike) -> tuple[Layout, str]:
         return _read_layout(file, path), read_attribute(file, "checksum")
 
 
+@contextlib.contextmanager
+def dataset_writer(path: Path, layout: Layout) -> Iterator[Callable[[Mapping[str, Array]], None]]:
+    """Write `path`, by a function that appends a block: an array (rows, ...) for each name in `sample_axes`.
+
+    Training samples go first, and all `len(layout)` must come. Give a temporary path, as a failure leaves a part.
+    """
+    check_layout(layout)
+    path.write_bytes(_skeleton(layout))
+    _reserve(path, len(layout) * layout.sample_bytes + _SPARE_BYTES)
+    checksum, written = Checksum(layout), 0
+
+    def append(block: Mapping[str, Array]) -> None:
+        nonlocal written
+        stop = written + len(block["target"])
+        for name, variable in variables.items():
+            variable[written:stop] = block[name]
+        checksum.update({name: block[name] for name in variables})
+        written = stop
+
+    with h5py.File(path, "r+", libver=_LIBRARY_VERSIONS, locking=False) as file:
+        variables = {name: file[name] for name in layout.sample_axes}
+        yield append
+        if written != len(layout):
+            raise RuntimeError(f"{written} samples were written to a file for {len(layout)}")
+        write_attribute(file, "checksum", checksum.hexdigest())
+
+
+def record_error(path: Path, error: float) -> None:
+    """Add the discretization error to a dataset file that lacks it. Its samples and checksum stay."""
+    with exclusive(path), replacing(path.resolve()) as temporary:
+        shutil.copy(path, temporary)
+        _reserve(temporary, _SPARE_BYTES)
+        with h5py.File(temporary, "r+", libver=_LIBRARY_VERSIONS, locking=False) as file:
+            write_attribute(file, "discretization_error", error)
+
+
 def sample_blocks(count: int, sample_bytes: int) -> Iterator[slice]:
-    """Slices of `count` samples that are small enough to stream."""
+    """Consecutive slices of `count` samples, each of at most `BLOCK_BYTES` or else of one sample."""
     step = max(1, BLOCK_BYTES // sample_bytes)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
@@ -129,45 +165,13 @@ def _read_axis(file: h5py.File, name: str) -> Axis:
 
 
 def _small_array(file: h5py.File, name: str, limit: int) -> Array:
+    """A variable that is read whole, so its declared size is checked first."""
     stored = stored_array(file, name)
     if stored.size > limit or stored.dtype.kind not in "if":
         raise ValueError(
             f"{name} declares {stored.size:,} values of type {stored.dtype}; the limit is {limit:,}"
         )
     return stored[...]
-
-
-@contextlib.contextmanager
-def dataset_writer(path: Path, layout: Layout) -> Iterator[Callable[[Mapping[str, Array]], None]]:
-    """Yield a function that appends a block of samples, given by array name. Training samples go first."""
-    check_layout(layout)
-    path.write_bytes(_skeleton(layout))
-    _reserve(path, len(layout) * layout.sample_bytes + _SPARE_BYTES)
-    checksum, written = Checksum(layout), 0
-
-    def append(block: Mapping[str, Array]) -> None:
-        nonlocal written
-        stop = written + len(block["target"])
-        for name, variable in variables.items():
-            variable[written:stop] = block[name]
-        checksum.update({name: block[name] for name in variables})
-        written = stop
-
-    with h5py.File(path, "r+", libver=_LIBRARY_VERSIONS, locking=False) as file:
-        variables = {name: file[name] for name in layout.sample_axes}
-        yield append
-        if written != len(layout):
-            raise RuntimeError(f"{written} samples were written to a file for {len(layout)}")
-        write_attribute(file, "checksum", checksum.hexdigest())
-
-
-def record_error(path: Path, error: float) -> None:
-    """Add the discretization error to a dataset file that lacks it. Its samples and checksum stay."""
-    with exclusive(path), replacing(path.resolve()) as temporary:
-        shutil.copy(path, temporary)
-        _reserve(temporary, _SPARE_BYTES)
-        with h5py.File(temporary, "r+", libver=_LIBRARY_VERSIONS, locking=False) as file:
-            write_attribute(file, "discretization_error", error)
 
 
 def _reserve(path: Path, size: int) -> None:

@@ -19,6 +19,7 @@ _LOCK_ERRORS = {errno.EAGAIN, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP}
 
 @contextlib.contextmanager
 def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Open `path` for reading. HDF5's errors, inside the block too, become a `BenchError` that names the remedy."""
     try:
         with h5py.File(path, "r") as file:
             yield file
@@ -41,6 +42,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 
 def damaged(path: Path, cause: str) -> BenchError:
+    """The error for a file that cannot be trusted."""
     return BenchError(
         f"{path} is damaged or is not HDF5 ({cause}); replace it with a good copy, or delete it and make it again."
     )
@@ -66,20 +68,24 @@ def stored_array(file: h5py.File, name: str) -> h5py.Dataset:
 
 
 def write_attribute(file: h5py.File, key: str, value: Any) -> None:
-    """Text has a fixed length, as in netCDF. Other text lies in a heap, where a flipped bit makes HDF5 hang."""
+    """Store a number, or text of fixed length as netCDF does. A flipped bit in other text can make HDF5 hang."""
     if isinstance(value, str):
         value = np.array(encoded := value.encode(), h5py.string_dtype(length=len(encoded) or 1))
     file.attrs[key] = value
 
 
 def read_attribute(file: h5py.File, key: str) -> Any:
+    """One of the file's attributes, as a Python number or string."""
     value = np.asarray(file.attrs[key]).item()
     return value.decode() if isinstance(value, bytes) else value
 
 
 @dataclass(frozen=True)
 class LazyArray:
-    """Indexing reads just those samples. It opens the file each time: a handle survives no fork or pickle."""
+    """The samples `rows` of a dataset file's array, of shape (len(rows), *sample_shape), read when indexed.
+
+    It opens the file each time, as a handle survives no fork or pickle, and refuses one with another `checksum`.
+    """
 
     path: Path
     name: str
@@ -90,16 +96,19 @@ class LazyArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(samples, *sample_shape)."""
         return len(self.rows), *self.sample_shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes, with that of the samples."""
         return len(self.shape)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def window(self, start: int, stop: int) -> Self:
+        """The samples from `start` to `stop`, still unread."""
         return replace(self, rows=self.rows[start:stop])
 
     def __getitem__(self, index: Any) -> Array:

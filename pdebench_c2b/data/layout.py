@@ -19,6 +19,7 @@ from pdebench_c2b.core.version import __version__
 Metric = Literal["l1", "l2", "max"]
 DEFAULT_TRAIN, DEFAULT_TEST = 1024, 512
 """The sample counts of a standard dataset."""
+MAX_D_LOW = 65536
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class Provenance:
     problem_version: str = ""
     package_version: str = field(default=__version__, compare=False)
     metric: Metric = "l2"
-    d_low: Annotated[int, Meta(ge=0, le=65536)] = 0
+    d_low: Annotated[int, Meta(ge=0, le=MAX_D_LOW)] = 0
     """The size of a learned basis; 0 if the data suggests none."""
     noise: float = 0.0
     sizes: tuple[int, ...] = ()
+    """The numbers of training samples that a study tries."""
     discretization_error: float | None = field(default=None, compare=False)
     """The observations' relative distance from a converged solve; None if it was not measured."""
     columns: tuple[str, ...] | None = field(default=None, compare=False)
@@ -44,12 +46,13 @@ class Provenance:
 
     @property
     def basis_size(self) -> int:
+        """`d_low`, or a default where the data suggests none."""
         return self.d_low or 64
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All of a dataset but its samples."""
+    """All of a dataset but its samples. `len` counts the samples of both splits."""
 
     provenance: Provenance
     observation_grid: Grid
@@ -68,16 +71,18 @@ class Layout:
 
     @property
     def grids(self) -> dict[str, Grid]:
+        """The grids of `observation` and `target`, by those names."""
         return {"observation": self.observation_grid, "target": self.target_grid}
 
     @property
     def sample_axes(self) -> dict[str, dict[str, int]]:
-        """The named axes of one sample of each array."""
+        """For each array, the names and lengths of one sample's axes."""
         axes = {name: dict(zip(grid.names, grid.shape, strict=True)) for name, grid in self.grids.items()}
         return axes | ({"latent": {"parameter": len(self.latent_names)}} if self.latent_names else {})
 
     @property
     def sample_bytes(self) -> int:
+        """The size of one sample, in all arrays together."""
         return 8 * (self.observation_grid.size + self.target_grid.size + len(self.latent_names))
 
 
@@ -91,6 +96,7 @@ _RESERVED_NAMES = {"sample", "split", "weights", "parameter", "observation", "ta
 
 
 def attributes(layout: Layout) -> dict[str, Any]:
+    """The file's attributes but its checksum, as numbers and text. Those in `JSON_ATTRIBUTES` are JSON."""
     known = {key: value for key, value in dataclasses.asdict(layout.provenance).items() if value is not None}
     values = known | {
         "format_version": 1 if all(grid.mask is None for grid in layout.grids.values()) else 2,
@@ -102,7 +108,7 @@ def attributes(layout: Layout) -> dict[str, Any]:
 
 
 def static_variables(layout: Layout) -> dict[str, tuple[tuple[str, ...], Array]]:
-    """Each variable but the samples, with its dimensions."""
+    """The file's variables but the samples: for each name, its dimensions and its values."""
     variables: dict[str, tuple[tuple[str, ...], Array]] = {
         "sample": (("sample",), np.arange(len(layout), dtype=np.int64)),
         "split": (("sample",), layout.split),
@@ -156,10 +162,12 @@ class Checksum:
         self._samples = {name: hashlib.sha256() for name in layout.sample_axes}
 
     def update(self, block: Mapping[str, Array]) -> None:
+        """Add the next samples of any arrays, by name. Where the blocks are cut makes no difference."""
         for name, values in block.items():
             self._samples[name].update(_as_stored(values).data)
 
     def hexdigest(self) -> str:
+        """The checksum of the layout and all samples so far."""
         parts = [self._header, *self._samples.values()]
         return hashlib.sha256(b"".join(part.digest() for part in parts)).hexdigest()
 

@@ -1,4 +1,4 @@
-"""A dataset as torch sees it."""
+"""A dataset as torch sees it. It has a module of its own because importing torch is slow."""
 
 import torch
 
@@ -6,7 +6,7 @@ from pdebench_c2b.core.grid import Array
 
 
 class Pairs(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
-    """Holds no open file, so `DataLoader` workers may fork or spawn."""
+    """(observation, target) tensors for each sample. It holds no open file, so workers may fork or spawn."""
 
     def __init__(self, observation: Array, target: Array, dtype: torch.dtype | None) -> None:
         self.observation, self.target, self.dtype = observation, target, dtype or torch.float32

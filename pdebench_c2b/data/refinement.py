@@ -23,18 +23,20 @@ _CHEAP_POINTS = 2**17  # a larger grid is judged by coarser ones alone
 _TOP_RUNG = 16
 
 Rungs = dict[str, int]
+"""For each refinable setting, its rung: 0 is the first value, and negative rungs are coarser."""
 
 
 def refine(problem: Problem, free: tuple[str, ...], latent: Array, name: str) -> tuple[Problem, float | None]:
-    """Raise the `free` settings until they leave samples like `latent` within `TOLERANCE`, or refuse.
+    """Raise the `free` settings until they leave samples like `latent` (samples, parameters) within `TOLERANCE`.
 
     Return that problem and its mean relative L2 error, which includes that of the settings that are not free.
-    The error is None if one of those can be neither halved nor doubled.
+    The error is None if one of those can be neither halved nor doubled. Past the limits, `name` is refused.
     """
     if not problem.refinable:
         return problem, 0.0
     ladder = _Ladder(problem, free, latent, name)
     rungs, steps = dict.fromkeys(problem.refinable, 0), dict.fromkeys(free, 1)
+    # `steps` is the next move, and `needed` the least that could suffice, so a hopeless climb is refused early.
     while True:
         errors = {key: ladder.error(rungs, key) for key in free}
         known = {key: error for key, error in errors.items() if error is not None}
@@ -65,7 +67,7 @@ def grid_text(problem: Problem) -> str:
 
 @dataclass(frozen=True)
 class _Error:
-    """What one setting contributes, relative to each sample's size: (samples, values)."""
+    """The error that one setting contributes, relative to each sample's size: (samples, values)."""
 
     likely: Array
     least: Array
@@ -73,6 +75,7 @@ class _Error:
 
     @property
     def fewest_rungs(self) -> int:
+        """How far the setting must climb at the fastest rate of convergence."""
         excess = max(1, _sizes(self.least).max() / TOLERANCE)
         return max(1, math.floor(2 * math.log(excess, 1 / _FASTEST)))
 
@@ -87,6 +90,8 @@ class _Ladder:
     name: str
     failure: str = ""
     """Why the latest grid that failed did so."""
+    _units: Array | None = None
+    """Each channel's size in the first solve. Dividing by it lets a small channel count as much as a large one."""
     _solved: dict[tuple[int, ...], Array | None] = field(default_factory=dict)
 
     def at(self, rungs: Rungs) -> Problem | None:
@@ -105,6 +110,7 @@ class _Ladder:
         return problem
 
     def is_within_limits(self, rungs: Rungs) -> bool:
+        """Whether these rungs may be solved. The first resolution always may, however large."""
         problem = self.at(rungs)
         if problem is None or max(rungs.values()) > _TOP_RUNG:
             return False
@@ -132,6 +138,7 @@ class _Ladder:
         return _Error(change * rate / (1 - rate), change * _FASTEST)
 
     def _observed(self, rungs: Rungs) -> Array | None:
+        """The observations on these rungs as (samples, values), or None if the problem fails there."""
         place = tuple(rungs.values())
         if place not in self._solved:
             self._solved[place] = None
@@ -141,7 +148,7 @@ class _Ladder:
                         shape = len(self.latent), *problem.sensor_grid().shape
                         observed = problem.observe(self.latent.copy())
                         observed = checked_values(observed, shape, f"{self.name}.observe")
-                        self._solved[place] = observed.reshape(len(self.latent), -1)
+                        self._solved[place] = self._scaled(observed, problem.sensor_grid().quantities)
             except BenchError as error:
                 # A machine with less memory must refuse, and not choose another grid.
                 may_pass = any(place) or (self.free and isinstance(error, ConvergenceError))
@@ -149,6 +156,12 @@ class _Ladder:
                     raise
                 self.failure = str(error)
         return self._solved[place]
+
+    def _scaled(self, observed: Array, channels: int) -> Array:
+        by_channel = observed.reshape(-1, channels)
+        if self._units is None:
+            self._units = np.where(by_channel.any(axis=0), np.linalg.norm(by_channel, axis=0), 1)
+        return (by_channel / self._units).reshape(len(observed), -1)
 
 
 def _nearest_accepted(problem: Problem, key: str, aim: float) -> Problem | None:

@@ -42,13 +42,13 @@ def repeat_groups(observation: Array, target: Array | None = None, known: Array 
     """
     if len(observation) < 2:
         return np.arange(len(observation))
+    # Rows that are equal in any one of these labellings are joined.
     labels = [_clusters(observation)]
     if target is not None:
         labels = [np.column_stack([labels[0], _clusters(target)]), _remeasured(observation, target)]
     firsts = [_first_equal(each) for each in (labels if known is None else [*labels, known])]
-    return _joined(
-        len(observation), np.tile(np.arange(len(observation)), len(firsts)), np.concatenate(firsts)
-    )
+    rows = np.arange(len(observation))
+    return _joined(len(rows), np.tile(rows, len(firsts)), np.concatenate(firsts))
 
 
 def _clusters(sketches: Array) -> Array:
@@ -68,6 +68,7 @@ def _clusters(sketches: Array) -> Array:
     exponentials = -np.log(ratios[:, :8]) * np.arange(1, ratios.shape[1] + 1)[:8]
     inverse_dimension = np.clip(np.median(exponentials) / np.log(2), 1 / 4, 1)
     is_gap = ratios < max((_FALSE_ALARMS / len(points)) ** inverse_dimension, _ROUNDING)
+    # Every neighbour before a point's last gap is a copy of it.
     rows, ranks = np.nonzero(np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1])
     return _joined(len(points), close[rows], neighbours[rows, ranks])[position.ravel()]
 
@@ -84,11 +85,13 @@ def _spread(points: Array) -> float:
 
 
 def _first_equal(rows: Array) -> Array:
+    """For each row, the index of the first row that equals it."""
     _, first, position = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     return first[position.ravel()]
 
 
 def _joined(count: int, ours: Array, theirs: Array) -> Array:
+    """A group's number for each of `count` items, where `ours[i]` and `theirs[i]` belong together."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

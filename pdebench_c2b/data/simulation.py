@@ -1,4 +1,4 @@
-"""A problem with its settings and seed, which is all that determines a generated sample, and blocks of them."""
+"""What determines a generated sample, and how a block of samples is drawn and solved."""
 
 import hashlib
 import json
@@ -29,6 +29,8 @@ _MEASURED_SAMPLES, _MEASURED_LINES = 8, 64  # one-dimensional solves are cheap, 
 
 @dataclass(frozen=True)
 class Simulation:
+    """A problem with its settings, its code's version and a seed: all that determines its samples."""
+
     problem: Problem
     name: str
     version: str
@@ -40,12 +42,13 @@ class Simulation:
 
     @classmethod
     def of(cls, problem: ProblemLike, settings: Mapping[str, Any] | None = None, seed: int = 0) -> Self:
+        """From a problem's name, `file.py:Class`, class or instance, with `settings` on top. Nothing is solved."""
         plugin = PROBLEMS.find(type(problem) if isinstance(problem, Problem) else problem)
         if not issubclass(plugin.cls, Problem):
             raise BenchError(f"{plugin.name} is not a problem; derive it from pdebench_c2b.Problem.")
-        missing = sorted(plugin.cls.__abstractmethods__) + ["default_mesh"] * (
-            not hasattr(plugin.cls, "default_mesh")
-        )
+        missing = sorted(plugin.cls.__abstractmethods__)
+        if not hasattr(plugin.cls, "default_mesh"):
+            missing.append("default_mesh")
         if missing:
             raise BenchError(f"{plugin.name} must define {', '.join(missing)}.")
         # Tuning a built-in solver must not outdate everyone's files, so there the version is raised by hand.
@@ -72,12 +75,19 @@ class Simulation:
             is_line = len(problem.mesh_grid(problem.resolution).axes) == 1
             count = _MEASURED_LINES if is_line else _MEASURED_SAMPLES
             latent = replace(self, seed=0).latents(_MEASURING_SPLIT, range(count))
-            checked_values(latent, (count, len(problem.latent_names)), f"{self.name}.draw")
             problem, error = refine(problem, self.free, latent, self.name)
         return replace(self, problem=problem, free=(), error=error)
 
+    def on_grid(self, settings: Mapping[str, Any], error: float | None = None) -> Self:
+        """This simulation with its `free` settings taken from `settings`, which leave this `error`."""
+        problem = replace(self.problem, **{key: settings[key] for key in self.free})
+        return replace(self, problem=problem, free=(), error=error)
+
     def latents(self, split: int, indices: range | list[int]) -> Array:
-        """Each sample has its own random stream, so that it depends on nothing but its address."""
+        """The random parameters of these samples of split 0 (training) or 1 (test): (samples, parameters).
+
+        Each sample has its own random stream, so it depends only on the seed, the split and its index.
+        """
         # Philox is counter-based: moving to a sample's stream costs a tenth of seeding a new generator.
         stream = np.random.Philox(self.seed)
         rng, start = np.random.Generator(stream), stream.state
@@ -86,9 +96,11 @@ class Simulation:
             start["state"]["counter"][2:] = index, split
             stream.state = start
             latents.append(self.problem.draw(rng))
-        return np.array(latents, dtype=float)
+        shape = len(indices), len(self.problem.latent_names)
+        return checked_values(np.array(latents, dtype=float), shape, f"{self.name}.draw")
 
     def layout(self, mesh: int, n_train: int, n_test: int) -> Layout:
+        """The layout of this simulation's file, with targets on `mesh` points along each axis."""
         problem = self.problem
         mesh = whole_number(f"The mesh of {self.name}", mesh, problem.smallest_mesh, MAX_MESH)
         described = {
@@ -124,15 +136,6 @@ class Simulation:
         return "-".join(tags) + ".h5"
 
 
-def _left_out(problem: Problem, given: Iterable[str], name: str) -> tuple[str, ...]:
-    """The refinable settings that are not among the `given` keys, which may be spelled in any way."""
-    keys, values = problem.refinable, settings_of(problem)
-    if not isinstance(keys, tuple) or not all(isinstance(values.get(key), int) for key in keys):
-        raise BenchError(f"{name}.refinable must be a tuple that names whole-number settings, not {keys!r}.")
-    typed = {key.strip().lower().replace("-", "_") for key in given}
-    return tuple(key for key in keys if key.lower() not in typed)
-
-
 def get_problem(problem: ProblemLike, **settings: Any) -> Problem:
     """A problem by name, as `file.py:Class` or as `module:Class`, with the given settings.
 
@@ -150,8 +153,19 @@ def problem_list(problems: ProblemLike | Iterable[ProblemLike] | None) -> list[P
     return listed(problem for group in groups for problem in group)
 
 
+def _left_out(problem: Problem, given: Iterable[str], name: str) -> tuple[str, ...]:
+    """The refinable settings that are not among the `given` keys, which may be spelled in any way."""
+    keys, values = problem.refinable, settings_of(problem)
+    if not isinstance(keys, tuple) or not all(isinstance(values.get(key), int) for key in keys):
+        raise BenchError(f"{name}.refinable must be a tuple that names whole-number settings, not {keys!r}.")
+    typed = {key.strip().lower().replace("-", "_") for key in given}
+    return tuple(key for key in keys if key.lower() not in typed)
+
+
 @dataclass(frozen=True)
 class Block:
+    """A worker's task: these samples of split 0 (training) or 1 (test), with a target on each mesh."""
+
     simulation: Simulation
     meshes: tuple[int, ...]
     split: int
@@ -162,18 +176,20 @@ class Block:
 
 @dataclass(frozen=True)
 class Solved:
+    """`latent` (samples, parameters), `observation` (samples, *sensors), and a target (samples, *mesh) a mesh."""
+
     latent: Array
     observation: Array
     targets: list[Array]
 
 
 def solve_block(block: Block) -> Solved:
+    """Draw and solve a block on one thread. A wrong shape or a value that is not finite is blamed on the problem."""
     problem, name = block.simulation.problem, block.simulation.name
     sensors = problem.sensor_grid().shape
     known = np.empty((0, *sensors)) if block.known is None else block.known.reshape(-1, *sensors)
     with one_thread(), blamed_on(f"The problem {name}"):
         latent = block.simulation.latents(block.split, block.indices)
-        checked_values(latent, (len(block.indices), len(problem.latent_names)), f"{name}.draw")
         unsolved = latent[len(known) :]
         solved = problem.observe(unsolved.copy()) if len(unsolved) else known[:0]
         solved = checked_values(solved, (len(unsolved), *sensors), f"{name}.observe")

@@ -20,10 +20,11 @@ def held_out(
     trained: str,
     tested: str,
 ) -> Array:
-    """Whether each sample, given by its sketches, is one of `count` test samples.
+    """Which samples are the `count` test samples: booleans (sample,), from each sample's `sketch`.
 
-    They are the last ones, which None allows only if the samples are in no order. "given" means that they came
-    from elsewhere, and "random" draws whole groups of repeats. `trained` and `tested` name the two sets' files.
+    With the `split` "last" they are the last ones. None means the same but refuses a sorted file, and "given" means
+    that the last ones came from elsewhere. All three refuse a test sample that repeats a training sample. "random"
+    draws whole groups of repeats, so it may take more. `trained` and `tested` name the two sets in messages.
     """
     groups = repeat_groups(observation, target)
     if split == "random":

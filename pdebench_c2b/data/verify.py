@@ -1,7 +1,7 @@
 """Check that a dataset file holds what its problem, settings and seed produce."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Verification:
-    """A file that passed. `solved` counts the samples that were solved again."""
+    """A file that passed. `solved` samples were solved again, and differed by at most the share `difference`."""
 
     path: Path
     solved: int = 0
@@ -67,9 +67,11 @@ def verify(path: PathLike, samples: int = 8, problem: ProblemLike | None = None)
 
 
 def require_reproducible(dataset: Dataset, simulation: Simulation, path: Path) -> None:
-    """Solve a sample of each split again. A user's problem may read files or values that its version cannot see."""
-    chosen = {key: dataset.provenance.settings[key] for key in simulation.free}
-    simulation = replace(simulation, problem=replace(simulation.problem, **chosen))
+    """Refuse the file unless a sample of each split comes out the same again.
+
+    A user's problem may read files or values that its version does not cover.
+    """
+    simulation = simulation.on_grid(dataset.provenance.settings)
     for split, indices in _spread(dataset, 2):
         _compare(dataset, simulation, split, indices, path)
 
@@ -87,6 +89,7 @@ def _require_stated(error: float | None, dataset: Dataset, simulation: Simulatio
 
 
 def _simulation(dataset: Dataset, problem: ProblemLike, path: Path) -> Simulation:
+    """The simulation that the file states, provided that `problem` is the same code with the same grids."""
     stated, ours = dataset.provenance, Simulation.of(problem)
     if ours.name != stated.problem:
         raise BenchError(f"{path} holds the problem {stated.problem!r}, not {ours.name!r}; check --problem.")
@@ -122,6 +125,7 @@ def _spread(dataset: Dataset, samples: int) -> Iterator[tuple[int, range]]:
 
 
 def _compare(dataset: Dataset, simulation: Simulation, split: int, indices: range, path: Path) -> float:
+    """Solve these samples again, and return the largest relative difference, or refuse it."""
     solved = solve_block(Block(simulation, (dataset.provenance.mesh,), split, indices, None))
     expected = {"latent": solved.latent, "target": solved.targets[0], "observation": solved.observation}
     stored, largest = (dataset.train, dataset.test)[split].arrays, 0.0

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import subprocess
 import sys
@@ -36,7 +35,6 @@ def test_plain_h5py_and_xarray_read_the_file(small_files):
         xarray.testing.assert_equal(opened, c2b.load(path).to_xarray())
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("netCDF4"), reason="needs netCDF4")
 def test_the_netcdf_library_reads_the_file(small_files, small):
     script = "import netCDF4, sys; f = netCDF4.Dataset(sys.argv[1]); "
     script += "print(f['target'][3, 1, 2], f['parameter'][0], f.seed)"

@@ -81,7 +81,7 @@ def test_a_huge_declared_array_is_refused_unread(path, name):
     with h5py.File(path, "r+") as file:
         del file[name]
         file.create_dataset(name, (10**13,), "f8", chunks=(1000,))
-    with pytest.raises(c2b.BenchError, match=name):
+    with pytest.raises(c2b.BenchError, match=rf"\({name} (declares|has the wrong shape)"):
         c2b.load(path)
 
 

@@ -61,6 +61,16 @@ class Square(Known):
         return super().forward(field[:, 0])
 
 
+class TwoUnits(Known):
+    """A large channel that is exact, and a small one that is not."""
+
+    def sensor_grid(self):
+        return Grid(Axis.cells("sensor_x", 2), Axis.index("channel", 2))
+
+    def forward(self, field):
+        return np.stack([1e5 * field[:, :2], super().forward(field)], axis=-1)
+
+
 class PowersOfTwo(Known):
     def forward(self, field):
         assert self.resolution.bit_count() == 1
@@ -140,7 +150,11 @@ def test_changed_physics_agrees_with_a_finer_solve(empty, name, settings):
 @pytest.mark.parametrize("name", STANDARD_ERRORS)
 def test_the_standard_errors_are_those_that_we_measure(name):
     standard = simulation.Simulation.of(name)
-    assert replace(standard, error=None).resolved().error == pytest.approx(standard.error, rel=0.7)
+    assert 1 / 2 < replace(standard, error=None).resolved().error / standard.error < 1.7
+
+
+def test_a_small_channel_is_resolved_beside_a_large_one():
+    assert c2b.get_problem(TwoUnits).error < 0.01
 
 
 def test_the_choice_ignores_seed_mesh_and_counts(empty):
@@ -174,8 +188,8 @@ def test_a_grid_too_fine_to_double_is_measured_from_coarser_ones(empty):
     [
         ("scattering", {"wavenumber": 1000}, "wavelength.*set resolution yourself.$"),
         (Square, {"scale": 64}, r"resolution=\d+ steps=10, a sample is off by about \d"),
-        (Known, {"order": -0.1}, "refinable = ()"),
-        (SensorsOnTheGrid, {}, "sensors or latents change.*refinable = ()"),
+        (Known, {"order": -0.1}, r"refinable = \(\)"),
+        (SensorsOnTheGrid, {}, r"sensors or latents change.*refinable = \(\)"),
     ],
 )
 def test_what_no_grid_resolves_is_refused(empty, problem, settings, message):
@@ -183,9 +197,10 @@ def test_what_no_grid_resolves_is_refused(empty, problem, settings, message):
         written(problem, settings)
     assert not list(empty.iterdir())
     with pytest.raises(c2b.BenchError, match=message):
-        c2b.check_problem(problem, settings) if problem != "scattering" else c2b.get_problem(
-            problem, **settings
-        )
+        c2b.get_problem(problem, **settings)
+    if not isinstance(problem, str):
+        with pytest.raises(c2b.BenchError, match=message):
+            c2b.check_problem(problem, settings)
 
 
 def test_too_little_memory_never_changes_the_choice(monkeypatch):

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -15,20 +14,19 @@ from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.core.limits import require_disk, whole_number
 from pdebench_c2b.core.settings import choice
 from pdebench_c2b.data.exchange.grids import NO_KEY, Side, settle_axes
-from pdebench_c2b.data.exchange.samples import Samples, paired, require_samples_first
+from pdebench_c2b.data.exchange.samples import POINTS, Samples, paired, require_samples_first
 from pdebench_c2b.data.exchange.source import Key, Source, SourceLike, split_key
 from pdebench_c2b.data.exchange.tables import TableOptions
 from pdebench_c2b.data.file import dataset_writer, sample_blocks
-from pdebench_c2b.data.layout import Layout, Metric, Provenance
+from pdebench_c2b.data.layout import MAX_D_LOW, Layout, Metric, Provenance
 from pdebench_c2b.data.repeats import sketch
 from pdebench_c2b.data.splits import held_out
 from pdebench_c2b.runtime.console import notify, progress
 from pdebench_c2b.runtime.files import PathLike, as_path, output_file
 
 Split: TypeAlias = Literal["last", "random"]
-_Pair: TypeAlias = tuple[Samples, Samples]
+_Pair: TypeAlias = tuple[Samples, Samples]  # observations and targets
 
-_MAX_D_LOW = 65536
 _MAX_NAME_LENGTH = 100
 
 
@@ -66,7 +64,7 @@ def import_dataset(
     A key names an array and may end in an index, as in `fields/density[:, -1]`; with `*`, each match is a sample.
     `test` samples, the last or random ones by `split`, are the test set, unless `test_from`, `test_observation`
     or `test_target` take it from elsewhere. Shapes, axes, coordinates and weights have one entry for each axis
-    of a sample. `header`, `row_labels` and `decimal` settle doubts about CSV tables.
+    of a sample. `header`, `row_labels` and `decimal` settle doubts about CSV tables. docs/import.md has the rest.
     """
     out = as_path(out)
     if os.path.isdir(out):  # noqa: PTH112
@@ -74,7 +72,7 @@ def import_dataset(
     name, metric = out.stem if name is None else name, choice("metric", metric, Metric)
     if not (isinstance(name, str) and name.isprintable() and 0 < len(name.strip()) <= _MAX_NAME_LENGTH):
         raise BenchError(f"--name must be 1 to {_MAX_NAME_LENGTH} printable characters, not {name!r}.")
-    d_low, split = whole_number("d_low", d_low, 0, _MAX_D_LOW), split and choice("split", split, Split)
+    d_low, split = whole_number("d_low", d_low, 0, MAX_D_LOW), split and choice("split", split, Split)
     if not isinstance(fill_value, Real | None):
         raise BenchError(f"fill_value must be a number, not {fill_value!r}.")
     has_own_test_set = any(each is not None for each in (test_from, test_observation, test_target))
@@ -82,9 +80,11 @@ def import_dataset(
         raise BenchError("Take the test set either with --test and --split, or from other arrays; not both.")
     tables, fill = TableOptions(header, row_labels, decimal), math.nan if fill_value is None else fill_value
     target_axis = sample_axis if target_sample_axis is None else target_sample_axis
-    settings: dict[str, Any] = {}
+    opened = Source(source, tables)
+    tested = opened if test_from is None else Source(test_from, tables)
+    settings: dict[str, Any] = {"source": opened.name, "split": split, **vars(tables)}
 
-    def pair(source: Source, observation: Key | None, target: Key, prefix: str) -> _Pair:
+    def pair(source: Source, observation: Key | None, target: Key, prefix: str = "") -> _Pair:
         first = source.select(observation, f"--{prefix}observation").along(sample_axis, fill)
         second = source.select(target, f"--{prefix}target").along(target_axis, fill)
         settings.update({f"{prefix}observation": first.key, f"{prefix}target": second.key})
@@ -96,9 +96,8 @@ def import_dataset(
         settings[option] = [each and each.key for each in arrays] or None
         return arrays
 
-    opened = Source(source, tables)
-    tested = opened if test_from is None else Source(test_from, tables)
-    pairs = [train := pair(opened, observation, target, "")]
+    # Find the samples.
+    train = pair(opened, observation, target)
     if target_axis is None:
         require_samples_first(*train)
     if has_own_test_set:
@@ -107,23 +106,24 @@ def import_dataset(
         first, second = map(_like, train, pair(tested, test_observation, test_target, "test-"))
         pairs, n_test, settings["test_from"] = [train, (first, second)], len(first), tested.name
     else:
+        pairs = [train]
         n_test = settings["test"] = whole_number("test", 0 if test is None else test, 0, len(train[0]))
+
+    # Say what their axes are.
     places = per_axis(observation_coordinates, "observation-coordinates")
     sensors = Side.of("observation", train[0], observation_shape, observation_axes, places)
     places = per_axis(target_coordinates, "target-coordinates")
     mesh = Side.of("target", train[1], target_shape, target_axes, places)
     settle_axes(sensors, mesh)
     weights = per_axis(target_weights, "target-weights")
-    settings |= vars(tables) | {"source": opened.name, "sample_axis": int(sample_axis or 0), "split": split}
-    settings |= {
-        "channel_axis": sensors.quantity_axis,
-        "fill_value": None if math.isnan(fill) else float(fill),
-    }
-    settings["target_sample_axis"] = (
-        None if (target_axis or 0) == (sample_axis or 0) else int(target_axis or 0)
-    )
+    settings |= {"sample_axis": int(sample_axis or 0), "channel_axis": sensors.quantity_axis}
+    if (target_axis or 0) != (sample_axis or 0):
+        settings["target_sample_axis"] = int(target_axis or 0)
+    if not math.isnan(fill):
+        settings["fill_value"] = float(fill)
     settings = {key.replace("-", "_"): value for key, value in settings.items() if value is not None}
 
+    # Read every value twice: to check it and choose the test set, and then to write it.
     with output_file(out, force) as temporary:
         size = sum(8 * len(each) * each.size * (1 + each.is_complex) for both in pairs for each in both)
         require_disk(size, out.parent, "take less with an index such as KEY[:100]")
@@ -132,14 +132,14 @@ def import_dataset(
         labels = opened.label, tested.label
         is_test = held_out(observed, targeted, n_test, "given" if has_own_test_set else split, *labels)
         columns, n_test = tuple(train[0].labels(train[0].column_dim)) or None, int(is_test.sum())
-        provenance = Provenance(name.strip(), "imported", grid.shape[0], settings, metric=metric, d_low=d_low)
-        layout = Layout(
-            replace(provenance, columns=columns), sensor_grid, grid, (), len(is_test) - n_test, n_test
+        provenance = Provenance(
+            name.strip(), "imported", grid.shape[0], settings, metric=metric, d_low=d_low, columns=columns
         )
+        layout = Layout(provenance, sensor_grid, grid, (), len(is_test) - n_test, n_test)
         with dataset_writer(temporary, layout) as append, progress("Importing", len(layout)) as advance:
-            for seen, sought in _in_split_order(pairs, is_test):
-                append({"observation": sensors.arranged(seen), "target": mesh.arranged(sought)})
-                advance(len(seen))
+            for observations, targets in _in_split_order(pairs, is_test):
+                append({"observation": sensors.arranged(observations), "target": mesh.arranged(targets)})
+                advance(len(targets))
     counts = f"{layout.n_train} training and {n_test} test samples"
     notify(f"Wrote {out}: {counts}; observation ({sensor_grid}), target ({grid})")
     if not n_test:
@@ -170,7 +170,7 @@ def _like(train: Samples, test: Samples) -> Samples:
         )
     for ours, theirs in zip(train.dims, test.dims, strict=True):
         is_moved = ours != theirs and ours in test.dims and not ours.startswith("dim_")
-        if is_moved or _differ(np.array(train.labels(ours, "")), np.array(test.labels(theirs, ""))):
+        if is_moved or _differ(np.array(train.labels(ours, POINTS)), np.array(test.labels(theirs, POINTS))):
             raise BenchError(f"{train.label} and {test.label} differ along {ours}; import them separately.")
     return test
 
@@ -189,9 +189,11 @@ def _shared_array(key: Key, source: Source, test_source: Source, option: str) ->
 
 def _differ(ours: Array, theirs: Array) -> bool:
     """Another shape is no difference: that side has no coordinates, or was thinned with an index of its own."""
-    if ours.shape != theirs.shape or not ours.size or ours.dtype.kind != "f":
-        return ours.shape == theirs.shape and not np.array_equal(ours, theirs)
-    return not np.allclose(ours, theirs, rtol=0, atol=1e-6 * np.abs(ours).max())
+    if ours.shape != theirs.shape:
+        return False
+    if ours.dtype.kind != "f":
+        return not np.array_equal(ours, theirs)
+    return not np.allclose(ours, theirs, rtol=0, atol=1e-6 * np.abs(ours).max(initial=0))
 
 
 def _survey(
@@ -199,7 +201,7 @@ def _survey(
 ) -> tuple[Grid, Array]:
     """Check every value before any is written. Return the grid with its mask, and the samples' sketches."""
     label, first = side.samples.label, side.samples.read(slice(1))[0]
-    inside = ~np.isnan(first) | np.isnan(first).all()
+    inside = ~np.isnan(first) | np.isnan(first).all()  # a sample with no values is a fault, not a mask
     grid, largest, is_constant = side.grid(inside, weights), np.zeros(first.shape), inside.copy()
 
     def checked(samples: Samples) -> Iterator[Array]:
@@ -213,6 +215,7 @@ def _survey(
 
     with progress(f"Checking the {side.role}", sum(map(len, sets))) as advance:
         sketches = sketch((block for samples in sets for block in checked(samples)), grid)
+    # A fill value that the file does not declare, such as -999.
     marks = first[is_constant & (largest >= max(99, 10 * largest[~is_constant].max(initial=0)))].real
     if marks.size and largest[~is_constant].any() and fill is None:
         raise BenchError(
@@ -229,10 +232,7 @@ def _in_split_order(pairs: list[_Pair], is_test: Array) -> Iterator[list[Array]]
     """Blocks of observations and targets with 0 outside their masks: the training samples, then the test samples."""
     for wanted in ~is_test, is_test:
         for pair, rows in zip(pairs, np.split(wanted, [len(pairs[0][0])]), strict=False):
-            parts = [
-                part
-                for part in sample_blocks(len(rows), 8 * (pair[0].size + pair[1].size))
-                if any(rows[part])
-            ]
+            blocks = sample_blocks(len(rows), 8 * (pair[0].size + pair[1].size))
+            parts = [part for part in blocks if rows[part].any()]
             for part, *block in zip(parts, *(each.stream(parts) for each in pair), strict=True):
                 yield [np.where(np.isnan(each), 0, each)[rows[part]] for each in block]

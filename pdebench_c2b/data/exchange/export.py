@@ -23,7 +23,10 @@ _MAT_DESCRIPTION = b"MATLAB 5.0 MAT-file, written by pdebench_c2b".ljust(116)
 
 
 def export(source: PathLike, out: PathLike, force: bool = False) -> Path:
-    """Write the variables of a dataset file to `out`, with its attributes as the JSON text `provenance`."""
+    """Write the dataset file `source` as the `.npz` or `.mat` file `out`, and return that path.
+
+    Its attributes become the JSON text `provenance`. Only `force` replaces a file with other content.
+    """
     out, (layout, _) = as_path(out), read_layout(source)
     write = {".npz": _write_npz, ".mat": _write_mat}.get(out.suffix.lower())
     if write is None:
@@ -35,6 +38,31 @@ def export(source: PathLike, out: PathLike, force: bool = False) -> Path:
         write(temporary, load(source, lazy=True))
     notify(f"Wrote {out}: {layout.n_train} training and {layout.n_test} test samples")
     return out
+
+
+def prediction_writer(out: Path) -> Callable[[Path, Array, Grid], None]:
+    """A function that writes predictions (sample, *mesh.shape) in the format of `out`, with NaN outside the mask.
+
+    An unknown format is refused here, before anything is predicted.
+    """
+    suffix = out.suffix.lower()
+    if suffix not in (".npy", ".npz", ".mat", ".csv"):
+        raise BenchError(f"Cannot tell the format of {out}; end its name in .npy, .npz, .mat or .csv.")
+
+    def write(path: Path, prediction: Array, mesh: Grid) -> None:
+        prediction = mesh.masked(prediction, np.nan)
+        variables = {axis.name: axis.points for axis in mesh.axes} | {"prediction": prediction}
+        if suffix == ".mat":
+            return _save_mat(path, variables)
+        with path.open("wb") as file:
+            if suffix == ".npz":
+                np.savez(file, allow_pickle=False, **variables)
+            elif suffix == ".npy":
+                np.save(file, prediction)
+            else:
+                np.savetxt(file, prediction.reshape(len(prediction), -1), fmt="%.17g", delimiter=",")
+
+    return write
 
 
 def _description(dataset: Dataset) -> dict[str, Array]:
@@ -52,9 +80,8 @@ def _write_npz(path: Path, dataset: Dataset) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in dataset.arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                npy.write_array_header_1_0(
-                    file, {"descr": "<f8", "fortran_order": False, "shape": array.shape}
-                )
+                header = {"descr": "<f8", "fortran_order": False, "shape": array.shape}
+                npy.write_array_header_1_0(file, header)
                 for rows in sample_blocks(len(dataset), dataset.sample_bytes):
                     file.write(dataset.exported(name, rows).astype("<f8", copy=False).tobytes())
         for name, values in _description(dataset).items():
@@ -76,35 +103,13 @@ def _write_mat(path: Path, dataset: Dataset) -> None:
     variables = {name: dataset.exported(name) for name in dataset.arrays} | _description(dataset)
     if dataset.latent_names:
         variables["parameter"] = variables["parameter"].astype(object)  # a cell array, which is not padded
-    save_mat(path, variables)
+    _save_mat(path, variables)
 
 
-def save_mat(path: Path, variables: dict[str, Array]) -> None:
+def _save_mat(path: Path, variables: dict[str, Array]) -> None:
     from scipy.io import savemat
 
     with path.open("wb") as file:
         savemat(file, variables, oned_as="column")
         file.seek(0)
         file.write(_MAT_DESCRIPTION)  # in place of the date, so that a second export is the same file
-
-
-def prediction_writer(out: Path) -> Callable[[Path, Array, Grid], None]:
-    """A function that writes predictions (sample, *mesh.shape) to a path, with NaN outside the mask."""
-    suffix = out.suffix.lower()
-    if suffix not in (".npy", ".npz", ".mat", ".csv"):
-        raise BenchError(f"Cannot tell the format of {out}; end its name in .npy, .npz, .mat or .csv.")
-
-    def write(path: Path, prediction: Array, mesh: Grid) -> None:
-        prediction = mesh.masked(prediction, np.nan)
-        variables = {axis.name: axis.points for axis in mesh.axes} | {"prediction": prediction}
-        if suffix == ".mat":
-            return save_mat(path, variables)
-        with path.open("wb") as file:
-            if suffix == ".npz":
-                np.savez(file, allow_pickle=False, **variables)
-            elif suffix == ".npy":
-                np.save(file, prediction)
-            else:
-                np.savetxt(file, prediction.reshape(len(prediction), -1), fmt="%.17g", delimiter=",")
-
-    return write

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.core import indexing
 
@@ -31,39 +32,13 @@ _HDF5 = (".h5", ".hdf5", ".nc")
 SUFFIXES = (".npz", ".npy", ".mat", *_HDF5, ".pt", ".pth", *_TABLES)
 _IN_PARTS = "save it as HDF5 or .npy, which are read in parts"
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint", "struct")
-_PACKING = {"scale_factor": 1, "add_offset": 0}
+# What netCDF leaves in the cells that were never written, by type.
 _DEFAULT_FILLS: dict[str, list[Any]] = {"i2": [-32767], "u2": [65535], "i4": [1 - 2**31], "u4": [2**32 - 1]}
 _DEFAULT_FILLS |= {"i8": [2 - 2**63], "f4": [9.969209968386869e36], "f8": [9.969209968386869e36]}
 
 
-class UnreadableError(BenchError):
-    """A library could not parse a file."""
-
-
-@contextlib.contextmanager
-def reading(label: object) -> Iterator[None]:
-    """The libraries that parse these formats raise all kinds of errors on a damaged file."""
-    try:
-        yield
-    except BenchError:
-        raise
-    except MemoryError as error:
-        raise BenchError(f"Reading {label} needs more memory than is free; {_IN_PARTS}.") from error
-    except Exception as error:
-        if getattr(error, "errno", None) == errno.EACCES:
-            raise BenchError(f"No permission to read {label}.") from error
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
-        if isinstance(error, pickle.UnpicklingError) or "Python objects" in cause or "allow_pickle" in cause:
-            raise BenchError(
-                f"{label} is damaged or holds pickled objects, and unpickling can run code; save plain arrays."
-            ) from error
-        raise UnreadableError(
-            f"Cannot read {label} ({cause}); it is cut short, damaged or in another format, so copy or save it again."
-        ) from error
-
-
 def open_path(path: Path, tables: TableOptions) -> Node:
-    """What a file or a folder holds."""
+    """What a file or a folder holds. netCDF and HDF5 are known by their content, and the others by their suffix."""
     with reading(path):
         if path.is_dir():
             entries = (each for each in sorted(path.iterdir()) if not each.name.startswith("."))
@@ -90,7 +65,7 @@ def open_path(path: Path, tables: TableOptions) -> Node:
 
 
 def open_value(value: Any) -> Node:
-    """An array, a tensor, or nested mappings or MATLAB structs of them."""
+    """What a value in memory holds: an array, a tensor or a data frame, or nested mappings or structs of them."""
     if isinstance(value, list | tuple) and any(hasattr(member, "detach") for member in value):
         value = dict(enumerate(value))
     if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
@@ -99,8 +74,36 @@ def open_value(value: Any) -> Node:
         return {str(key): functools.partial(open_value, member) for key, member in value.items()}
     if hasattr(value, "detach"):  # a tensor. NumPy lacks bfloat16
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy(force=True)
+    if isinstance(value, pd.DataFrame) and value.columns.inferred_type == "string":
+        return xr.DataArray(value.to_numpy(), {"dim_1_label": ("dim_1", list(value.columns))})
     array = value if isinstance(value, xr.DataArray) else xr.DataArray(np.asanyarray(value))
     return array.rename({dim: str(dim) for dim in array.dims if not isinstance(dim, str)})
+
+
+class UnreadableError(BenchError):
+    """A library could not parse a file."""
+
+
+@contextlib.contextmanager
+def reading(label: object) -> Iterator[None]:
+    """Turn any error in reading `label` into a `BenchError`. Parsers raise all kinds on a damaged file."""
+    try:
+        yield
+    except BenchError:
+        raise
+    except MemoryError as error:
+        raise BenchError(f"Reading {label} needs more memory than is free; {_IN_PARTS}.") from error
+    except Exception as error:
+        if getattr(error, "errno", None) == errno.EACCES:
+            raise BenchError(f"No permission to read {label}.") from error
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        if isinstance(error, pickle.UnpicklingError) or "Python objects" in cause or "allow_pickle" in cause:
+            raise BenchError(
+                f"{label} is damaged or holds pickled objects, and unpickling can run code; save plain arrays."
+            ) from error
+        raise UnreadableError(
+            f"Cannot read {label} ({cause}); it is cut short, damaged or in another format, so copy or save it again."
+        ) from error
 
 
 class _Stored(xr.backends.BackendArray):
@@ -112,7 +115,10 @@ class _Stored(xr.backends.BackendArray):
 
 
 def lazy_array(shape: tuple[int, ...], dtype: Any, read: Callable, dims: Sequence[Any]) -> xr.DataArray:
-    """An array whose values come from `read`, which takes one rising slice for each axis."""
+    """An array whose values come from `read`, which takes one rising slice for each axis.
+
+    Real numbers must come as float64. Unless `dims` gives each axis a name of its own, they are `dim_0`, `dim_1`, ….
+    """
     if len(set(dims) - {None}) != len(shape):
         dims = [f"dim_{axis}" for axis in range(len(shape))]
     return xr.DataArray(xr.Variable(dims, indexing.LazilyIndexedArray(_Stored(shape, dtype, read))))
@@ -184,7 +190,8 @@ def _open_classic_netcdf(path: Path) -> Node:
 
     try:  # given the path, the library would read what lies beyond the end of a cut file as zeros
         stored = opened(np.memmap(path, mode="r"))
-    except PermissionError:  # it reads past the end of a tiny file, which is whole if no value lies there
+    except PermissionError:
+        # The library reads past the end of a tiny file too. Such a file is whole if padding changes no value.
         stored, other = (opened(path.read_bytes() + padding * 2**16) for padding in (b"\0", b"\1"))
         if not stored.equals(other):
             raise
@@ -229,7 +236,7 @@ def _open_hdf5(path: Path, key: str, is_matlab: bool) -> Node:
             if name in array.dims and scale.shape == (array.sizes[name],) and scale.id.get_storage_size():
                 array.coords[name] = _read_hdf5(scale, (slice(None),))
         chunks = stored.chunks or (1,) * (stored.ndim - 1) + stored.shape[-1:]
-        array.encoding["chunks"] = dict(zip(array.dims, chunks[order], strict=True))
+        array.encoding["preferred_chunks"] = dict(zip(array.dims, chunks[order], strict=True))
         return array
 
 
@@ -243,13 +250,14 @@ def _read_hdf5(stored: h5py.Dataset, index: tuple[slice, ...]) -> Array:
         return values["real"] + 1j * values["imag"]
     is_netcdf = "_NCProperties" in stored.file.attrs or bool(stored.fillvalue)  # old files lack the attribute
     values = _decoded(values, stored.attrs, is_netcdf)
-    if chunks and stored.id.get_num_chunks() < math.prod(counts := -(-np.array(stored.shape) // chunks)):
-        is_written, written = np.zeros(counts, bool), list[Any]()  # HDF5 reads the other chunks as zeros
-        stored.id.chunk_iter(written.append)
-        is_written[*np.floor_divide([chunk.chunk_offset for chunk in written], chunks).T] = True
-        places = (np.arange(n)[at] // step for at, n, step in zip(index, stored.shape, chunks, strict=True))
-        return np.where(is_written[np.ix_(*places)], values, np.nan)
-    return values
+    if not chunks or stored.id.get_num_chunks() >= math.prod(counts := -(-np.array(stored.shape) // chunks)):
+        return values
+    # HDF5 reads a chunk that was never written as zeros.
+    is_written, written = np.zeros(counts, bool), list[Any]()
+    stored.id.chunk_iter(written.append)
+    is_written[*np.floor_divide([chunk.chunk_offset for chunk in written], chunks).T] = True
+    places = (np.arange(n)[at] // step for at, n, step in zip(index, stored.shape, chunks, strict=True))
+    return np.where(is_written[np.ix_(*places)], values, np.nan)
 
 
 def _decoded(packed: Array, attributes: Mapping[str, Any], is_netcdf: bool) -> Array:
@@ -264,10 +272,11 @@ def _decoded(packed: Array, attributes: Mapping[str, Any], is_netcdf: bool) -> A
     low, high = (np.ravel(bound) for bound in bounds)
     if packed.dtype.kind == "i" and attributes.get("_Unsigned") in ("true", b"true"):
         packed, low, high = (each.astype(f"u{packed.itemsize}") for each in (packed, low, high))
-    scale, offset = (np.asarray(attributes.get(key, d), float).item() for key, d in _PACKING.items())
+    scale = np.asarray(attributes.get("scale_factor", 1), float).item()
+    offset = np.asarray(attributes.get("add_offset", 0), float).item()
     values = packed.astype(float) if (scale, offset) == (1, 0) else packed.astype(float) * scale + offset
     for bound, is_beyond in (low, np.less), (high, np.greater):
-        if bound.size:  # one with decimals cannot be in the units of packed integers
+        if bound.size:  # it bounds the packed values, unless it has decimals and they cannot
             is_missing |= is_beyond(values if bound.dtype.kind == "f" != packed.dtype.kind else packed, bound)
     values[is_missing] = np.nan
     return values

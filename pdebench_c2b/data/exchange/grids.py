@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -15,45 +14,52 @@ from pdebench_c2b.core.grid import CHANNEL, FIELD, SENSOR_PREFIX, Array, Axis, G
 from pdebench_c2b.data.exchange.samples import Samples
 
 NO_KEY = "-"
+"""In a list with one key for each axis, this leaves an axis out."""
 _MAX_DIMENSIONS = 4  # a wider table is the output of meshgrid, not a list of points
-_FEW = 4
+_FEW = 4  # an axis this short may hold channels or fields
 _QUANTITY_NAMES = r"(?i)(channel|field|component|variable|var|quantity|feature)s?"
 
 _NEIGHBOURS = 16
-_GRADING = 5
-"""Random points that are uniform on average differ less than this in density."""
+_GRADING = 5  # random points that are uniform on average differ less than this in density
 
 
 @dataclass(eq=False)
 class _Line:
-    """One axis of a sample, which takes the positions `pick` of the `stored` ones."""
+    """One axis of a sample. The file calls it `dim` and holds `stored` positions, of which an index took `pick`."""
 
     pick: range
     stored: int
     dim: str = ""
-    """The file's name for it."""
     name: str = ""
-    known: dict[int, Any] | None = None
-    """The coordinates of stored positions."""
+    """Its name in the dataset, once that is settled."""
+    coordinates: Array | None = None
+    """(stored,) or, if scattered, (stored, dimensions); NaN where only the picked positions have some."""
 
     def __len__(self) -> int:
         return len(self.pick)
 
     @property
     def points(self) -> Array | None:
-        return None if self.known is None else np.array([self.known[at] for at in self.pick])
+        return None if self.coordinates is None else self.coordinates[self.pick]
 
     @property
     def is_scattered(self) -> bool:
-        return self.known is not None and np.ndim(self.known[self.pick[0]]) > 0
+        return self.coordinates is not None and self.coordinates.ndim > 1
 
-    def take(self, *given: Samples) -> dict[int, Any]:
-        """A number or a point for each picked position, or else for each stored one, from its components."""
+    def spread(self, values: Array) -> Array:
+        """One row for each stored position, from one for each picked position or else each stored one."""
+        if len(values) != len(self):
+            return values
+        rows = np.full((self.stored, *values.shape[1:]), np.nan)
+        rows[self.pick] = values
+        return rows
+
+    def read(self, *components: Samples) -> Array:
+        """Coordinates or weights for the stored positions, from vectors or from a table either way round."""
         columns = []
-        for each in given:
-            fits = [
-                n for n in (len(self), self.stored) if n in each.shape and each.size <= _MAX_DIMENSIONS * n
-            ]
+        for each in components:
+            lengths = len(self), self.stored
+            fits = [n for n in lengths if n in each.shape and each.size <= _MAX_DIMENSIONS * n]
             if not fits or len(each.shape) > 2:
                 raise BenchError(
                     f"{each.label} has shape {each.shape}, and its axis has {len(self)} points; give a vector of that "
@@ -61,14 +67,17 @@ class _Line:
                 )
             if each.is_complex or not np.isfinite(values := each.read()[0]).all():
                 raise BenchError(f"{each.label} must hold finite real numbers.")
-            columns.append(values if len(values) == fits[0] else values.T)
-        values = columns[0] if len(columns) == 1 else np.column_stack(columns)
-        return dict(zip(self.pick if len(values) == len(self) else range(self.stored), values, strict=True))
+            columns.append(self.spread(values if len(values) == fits[0] else values.T))
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
 @dataclass(eq=False)
 class Side:
-    """The observation or the target, while its axes are being settled."""
+    """The observation or the target, by `role`, while its axes are being settled.
+
+    `lines` are the axes of one sample in the file's order. `is_named` and `is_shaped` say that the user gave
+    their names or their lengths, which then are not guessed.
+    """
 
     role: str
     samples: Samples
@@ -77,12 +86,13 @@ class Side:
     is_shaped: bool = False
 
     @classmethod
-    def of(cls, role: str, samples: Samples, shape: Any, names: Any, given: Sequence[Any]) -> Self:
+    def of(cls, role: str, samples: Samples, shape: Any, names: Any, coordinates: Sequence[Any]) -> Self:
         """From the options --ROLE-shape, --ROLE-axes and --ROLE-coordinates, and the file's own labels."""
         lines = [_Line(samples.picks[dim], samples.stored.sizes[dim], dim) for dim in samples.dims]
         for line in lines:
-            if (index := samples.stored.indexes.get(line.dim)) is not None and index.dtype.kind in "fiu":
-                line.known = dict(enumerate(index.astype(float))) if index.is_unique else None
+            index = samples.stored.indexes.get(line.dim)
+            if index is not None and index.dtype.kind in "fiu" and index.is_unique:
+                line.coordinates = index.to_numpy(float)
         if shape is not None:
             sizes = [int(size) if size.isdecimal() else 0 for size in _words(shape, "[x×, ]+")]
             if math.prod(sizes) != samples.size:
@@ -91,50 +101,69 @@ class Side:
                 )
             lines = [_Line(range(size), size) for size in sizes if size > 1]
         side = cls(role, samples, lines or [_Line(range(1), 1)], names is not None, shape is not None)
-        for line, name in side._per_axis(_words(names, "[, ]+") if side.is_named else [], "axes"):
-            line.name = side.quantity if name in (CHANNEL, FIELD) else name.removeprefix(SENSOR_PREFIX)
-        if side.is_named and len({line.name for line in side.lines}) < len(side.lines):
-            raise BenchError(f"--{role}-axes repeats a name; --{role}-shape can merge two axes into one.")
-        if len(given) != len(side.lines):  # then they leave out the axis of channels or fields, if any
-            side.find_quantities()
-        if len(side.space) == 1 < len(given) != len(side.lines) and None not in given:
-            side.space[0].known, given = side.space[0].take(*given), ()  # the components of scattered points
-        for line, each in side._per_axis(given, "coordinates"):
-            line.known = None if each is None else line.take(each)
-            if line.known and not line.is_scattered and len(set(line.known.values())) < len(line.known):
+        if side.is_named:
+            side._name(_words(names, "[, ]+"))
+        side._place(coordinates)
+        side._find_quantities()
+        return side
+
+    def _name(self, names: list[str]) -> None:
+        for line, name in self._per_axis(names, "axes"):
+            line.name = self.quantity if name in (CHANNEL, FIELD) else name.removeprefix(SENSOR_PREFIX)
+        if len({line.name for line in self.lines}) < len(self.lines):
+            raise BenchError(
+                f"--{self.role}-axes repeats a name; --{self.role}-shape can merge two axes into one."
+            )
+
+    def _place(self, coordinates: Sequence[Any]) -> None:
+        if len(coordinates) != len(self.lines):
+            self._find_quantities()  # the list may leave out their axis
+            if len(self.space) == 1 < len(coordinates) and None not in coordinates:
+                self.space[0].coordinates = self.space[0].read(*coordinates)  # components of scattered points
+                return
+        for line, each in self._per_axis(coordinates, "coordinates"):
+            line.coordinates = values = None if each is None else line.read(each)
+            if values is not None and values.ndim == 1 and not np.diff(np.sort(values)).all():
                 raise BenchError(
                     f"{each.label} repeats a coordinate; give all components of scattered points."
                 )
-        side.find_quantities()
-        return side
 
-    def find_quantities(self) -> None:
-        """The axis that the file calls so, or else the one that is much shorter than the others."""
-        unplaced = [line for line in self.lines if line.known is None and line.dim not in ("x", "y", "z")]
+    def _find_quantities(self) -> None:
+        """Name the axis of channels or fields: the one that the file calls so, or one much shorter than the rest."""
+        if self.is_named:
+            return
+        unplaced = [
+            line for line in self.lines if line.coordinates is None and line.dim not in ("x", "y", "z")
+        ]
         found = [line for line in self.lines if re.fullmatch(_QUANTITY_NAMES, line.dim)]
         found = found or [line for line in unplaced if line.stored <= min(_FEW, max(self.shape) / 2)]
-        for line in () if self.is_named else found:
-            if len(found) > 1:
-                raise self.doubt(f"more than one axis may hold its {self.quantity}s")
-            line.name = self.quantity
+        if len(found) > 1:
+            raise self.doubt(f"more than one axis may hold its {self.quantity}s")
+        if found:
+            found[0].name = self.quantity
 
     @property
     def quantity(self) -> str:
+        """The name of the axis that holds several quantities."""
         return FIELD if self.role == "target" else CHANNEL
 
     @property
     def space(self) -> list[_Line]:
+        """All axes but that of channels or fields."""
         return [line for line in self.lines if line.name != self.quantity]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of one sample, in the file's order."""
         return tuple(map(len, self.lines))
 
     @property
     def quantity_axis(self) -> int | None:
+        """Where channels or fields lie in `shape`, if anywhere."""
         return next((at for at, line in enumerate(self.lines) if line.name == self.quantity), None)
 
     def doubt(self, cause: str, remedy: str = "") -> BenchError:
+        """The error for axes that could mean two things. The default remedy is to name them."""
         names = ",".join([*map(_space_name, range(len(self.lines) - 1)), self.quantity])
         remedy = (
             remedy or f"name its axes in order, as in --{self.role}-axes {names}, with x, y or z for space"
@@ -149,11 +178,14 @@ class Side:
         return list(zip(lines, given, strict=False))
 
     def grid(self, inside: Array, weights: Sequence[Samples | None]) -> Grid:
-        """Space, then channels or fields. `inside` is the mask of one stored sample."""
+        """The axes of space, then channels or fields. Call it after `settle_axes`.
+
+        `inside` (*samples.shape) is the mask, and `weights` is the option --target-weights.
+        """
         axes = {line: _axis(line, is_weighed=self.role == "target" and not weights) for line in self.space}
         for line, each in self._per_axis(weights, "weights"):
             if each is not None:
-                values = np.array(itemgetter(*line.pick)(line.take(each)), ndmin=1)
+                values = line.read(each)[line.pick]
                 if values.ndim != 1 or values.min() <= 0 or line not in axes:
                     raise BenchError(f"{each.label} must be positive weights along one axis of space.")
                 axes[line] = replace(axes[line], weights=values)
@@ -162,10 +194,14 @@ class Side:
         return Grid(*axes.values(), *quantities, mask=mask)
 
     def arranged(self, block: Array) -> Array:
+        """A block (rows, *samples.shape) as the dataset holds it: real, and (rows, *grid.shape)."""
         return arranged(block.reshape(-1, *self.shape), self.quantity_axis)
 
     def require_one_unit(self, largest: Array) -> None:
-        """Refuse an axis of space whose slices fall apart in size, given each stored value's largest magnitude."""
+        """Refuse an axis of space whose slices differ in size as quantities in different units do.
+
+        `largest` (*samples.shape) is each value's largest magnitude in any sample.
+        """
         for at, line in enumerate(self.lines):
             sizes = np.moveaxis(largest.reshape(self.shape), at, 0).reshape(len(line), -1).max(axis=1)
             if len(line) > _FEW:  # a boundary value of zero may be off by rounding
@@ -179,7 +215,7 @@ class Side:
 
 
 def arranged(block: Array, quantity_axis: int | None) -> Array:
-    """Samples with this axis of theirs moved last, and with real and imaginary parts side by side on it."""
+    """A block (rows, *shape) with `quantity_axis` of `shape` last, and real and imaginary parts paired on it."""
     if quantity_axis is not None:
         block = np.moveaxis(block, 1 + quantity_axis, -1)
     if np.iscomplexobj(block):
@@ -188,22 +224,15 @@ def arranged(block: Array, quantity_axis: int | None) -> Array:
 
 
 def settle_axes(sensors: Side, mesh: Side) -> None:
-    """Name every axis. Sensors that run along the target share its coordinates, where one of the two has none."""
-    for side, other in (sensors, mesh), (mesh, sensors):
-        is_flat = len(side.lines) == 1 and not (side.lines[0].known or side.is_named or side.is_shaped)
-        if is_flat and len(other.space) > 1 and side.samples.size == math.prod(map(len, other.space)):
-            lengths = ",".join(str(len(line)) for line in other.space)
-            remedy = f"say --{side.role}-shape {lengths} if it is, or --{side.role}-shape {side.samples.size}"
-            raise side.doubt("may be a flattened grid", remedy)
-    if sensors.samples.key.partition("[")[0] == mesh.samples.key.partition("[")[0]:
-        for ours, theirs in itertools.product(sensors.lines, mesh.lines):
-            if ours.dim == theirs.dim and not ours.known and not set(ours.pick) & set(theirs.pick):
-                for line in (line for line in (ours, theirs) if line.pick.step == 1):  # tables side by side
-                    line.pick, line.stored = range(len(line)), len(line)
+    """Name every axis, in place. Of two axes that run along each other, one without coordinates gets the other's."""
+    _require_unflattened(sensors, mesh)
+    _require_unflattened(mesh, sensors)
+    _separate_tables(sensors, mesh)
     pairs = _parallel(sensors, mesh)
-    for pair in pairs.items():
-        _share_coordinates(*sorted(pair, key=lambda line: line.known is None))
-    others = [line for line in sensors.space if line not in pairs and line.known is None]
+    for sensor, line in pairs.items():
+        _share_coordinates(sensor, line)
+        _share_coordinates(line, sensor)
+    others = [line for line in sensors.space if line not in pairs and line.coordinates is None]
     if pairs and others and sensors.quantity_axis is None and not sensors.is_named:
         min(others, key=len).name = CHANNEL
     for line, name in _default_names(mesh).items():
@@ -213,11 +242,36 @@ def settle_axes(sensors: Side, mesh: Side) -> None:
         line.name = SENSOR_PREFIX + pairs[line].name if line in pairs else line.name or unpaired
 
 
+def _require_unflattened(side: Side, other: Side) -> None:
+    """Refuse a bare vector with just as many values as the other side's grid has points."""
+    is_bare = (
+        len(side.lines) == 1 and side.lines[0].coordinates is None and not (side.is_named or side.is_shaped)
+    )
+    lengths, size = [len(line) for line in other.space], side.samples.size
+    if is_bare and len(lengths) > 1 and size == math.prod(lengths):
+        option = f"--{side.role}-shape"
+        remedy = f"say {option} {','.join(map(str, lengths))} if it is, or {option} {size}"
+        raise side.doubt("may be a flattened grid", remedy)
+
+
+def _separate_tables(sensors: Side, mesh: Side) -> None:
+    """Keys such as `u[:, :5]` and `u[:, 5:]` are two tables side by side, unless coordinates run through both."""
+    if sensors.samples.key.partition("[")[0] != mesh.samples.key.partition("[")[0]:
+        return
+    for ours, theirs in itertools.product(sensors.lines, mesh.lines):
+        is_one_axis = any(
+            line.coordinates is not None and np.isfinite(line.coordinates).all() for line in (ours, theirs)
+        )
+        if ours.dim == theirs.dim and not is_one_axis and set(ours.pick).isdisjoint(theirs.pick):
+            for line in ours, theirs:
+                if line.pick.step == 1:
+                    line.coordinates, line.pick, line.stored = line.points, range(len(line)), len(line)
+
+
 def _default_names(mesh: Side) -> dict[_Line, str]:
     clouds = [line for line in mesh.space if line.is_scattered]
-    names = {
-        line: _space_name(at) for at, line in enumerate(each for each in mesh.space if each not in clouds)
-    }
+    regular = [line for line in mesh.space if not line.is_scattered]
+    names = {line: _space_name(at) for at, line in enumerate(regular)}
     return names | {line: f"point{at or ''}" for at, line in enumerate(clouds)}
 
 
@@ -228,6 +282,7 @@ def _parallel(sensors: Side, mesh: Side) -> dict[_Line, _Line]:
         return {ours: theirs for ours, theirs in pairs if ours.name == (theirs.name or names[theirs])}
     if named := {a: b for a, b in pairs if a.dim == b.dim and not re.fullmatch(r"(dim_\d+)?", a.dim)}:
         return named
+    # Equal lengths count most, and then the same order. Unequal lengths must be in about one proportion.
     fits: dict[tuple[bool, bool], list[dict[_Line, _Line]]] = {(False, False): []}
     for chosen in itertools.permutations(sensors.space[:6], len(mesh.space)):
         fit = dict(zip(chosen, mesh.space, strict=True))
@@ -237,7 +292,8 @@ def _parallel(sensors: Side, mesh: Side) -> dict[_Line, _Line]:
         is_alike = is_exact or (is_ordered and max(ratios) < 1.5 * min(ratios))
         if is_alike and all(map(_may_be_parallel, chosen, mesh.space)):
             fits.setdefault((is_exact, is_ordered), []).append(fit)
-    if len(best := fits[max(fits)]) > 1 and max(fits)[0]:
+    (is_exact, _), best = max(fits.items())
+    if is_exact and len(best) > 1:
         raise sensors.doubt("more than one of its axes may run along the same axis of the target")
     return best[0] if len(best) == 1 else {}
 
@@ -253,30 +309,33 @@ def _may_be_parallel(sensor: _Line, line: _Line) -> bool:
 
 
 def _share_coordinates(given: _Line, line: _Line) -> None:
-    """`line` spans what `given` spans, in the same way: from end to end, or at the centres of cells."""
-    if given.known is None or line.known is not None:
-        return
-    if given.is_scattered or (len(line) == len(given) and line.stored != given.stored):
-        if len(line) == len(given):
-            line.known = dict(zip(line.pick, (given.known[at] for at in given.pick), strict=True))
-        return
+    """If only `given` has coordinates, `line` spans the same in the same way: from end to end, or by cell centres."""
     from scipy.interpolate import make_interp_spline
 
-    known, points = map(np.array, zip(*sorted(given.known.items()), strict=True))
-    half = 0.5 * are_cell_centres(points)
-    scale = (given.stored - 1 + 2 * half) / max(line.stored - 1 + 2 * half, 1)
-    spline = make_interp_spline(known, points, k=min(1, len(known) - 1))
-    line.known = dict(zip(line.pick, spline((np.array(line.pick) + half) * scale - half), strict=True))
+    if given.coordinates is None or line.coordinates is not None:
+        return
+    if len(line) == len(given) and (given.is_scattered or line.stored != given.stored):
+        line.coordinates = line.spread(given.coordinates[given.pick])
+    elif not given.is_scattered:
+        known = np.flatnonzero(~np.isnan(given.coordinates))
+        half = 0.5 * _are_cell_centres(given.coordinates[known])
+        scale = (given.stored - 1 + 2 * half) / max(line.stored - 1 + 2 * half, 1)
+        spline = make_interp_spline(known, given.coordinates[known], k=min(1, len(known) - 1))
+        line.coordinates = line.spread(spline((np.array(line.pick) + half) * scale - half))
 
 
 def _axis(line: _Line, is_weighed: bool) -> Axis:
-    if (points := line.points) is not None:
-        return (
-            weighted_axis(line.name, points) if is_weighed or points.ndim == 1 else Axis.at(line.name, points)
-        )
-    cells, pick = Axis.cells(line.name, line.stored), np.array(line.pick)  # so that an index moves no value
-    kept = pick if line.pick.step > 0 else line.stored - 1 - pick
-    return Axis(line.name, cells.points[kept], cells.weights[kept] * abs(line.pick.step))
+    """Each point weighs as much as the space that it stands for; scattered ones only if `is_weighed`."""
+    points = line.points
+    if points is None:  # cells of the stored axis, so that an index moves no value
+        cells, pick = Axis.cells(line.name, line.stored), np.array(line.pick)
+        kept = pick if line.pick.step > 0 else line.stored - 1 - pick
+        return Axis(line.name, cells.points[kept], cells.weights[kept] * abs(line.pick.step))
+    if line.is_scattered and is_weighed and (volumes := _graded_volumes(points)) is not None:
+        return Axis(line.name, points, volumes / volumes.sum())
+    if not line.is_scattered and _are_cell_centres(points):  # trapezoids would miss half of each outer cell
+        return replace(Axis.cells(line.name, len(points), 0, points.min() + points.max()), points=points)
+    return Axis.at(line.name, points)
 
 
 def _space_name(position: int) -> str:
@@ -288,18 +347,7 @@ def _words(value: Any, separator: str) -> list[str]:
     return re.split(separator, text.strip("()[], ").lower())
 
 
-def weighted_axis(name: str, points: Array) -> Axis:
-    """An axis at `points`, (size,) or (size, dimensions), each weighing as much as the space that it stands for."""
-    if points.ndim == 2 and (volumes := _graded_volumes(points)) is not None:
-        return Axis(name, points, volumes / volumes.sum())
-    if points.ndim == 1 and are_cell_centres(
-        points
-    ):  # trapezoid weights would leave out half of the outer cells
-        return replace(Axis.cells(name, len(points), 0, points.min() + points.max()), points=points)
-    return Axis.at(name, points)
-
-
-def are_cell_centres(points: Array) -> bool:
+def _are_cell_centres(points: Array) -> bool:
     """Whether points (size,) are the centres of equal cells of an interval from 0."""
     cells = Axis.cells("x", len(points), 0, points.min() + points.max())
     return bool(points.min() > 0 and np.allclose(np.sort(points), cells.points, rtol=1e-5, atol=0))
@@ -321,9 +369,8 @@ def _graded_volumes(points: Array) -> Array | None:
     except QhullError:
         simplices = np.empty((0, points.shape[1] + 1), int)
     edges = points[simplices[:, 1:]] - points[simplices[:, :1]]
-    is_inside = np.linalg.norm(edges, axis=2).max(axis=1) < 1.5 * reach[simplices].max(
-        axis=1
-    )  # spans no hole
+    # A simplex with a long edge spans a hole.
+    is_inside = np.linalg.norm(edges, axis=2).max(axis=1) < 1.5 * reach[simplices].max(axis=1)
     shares = np.repeat(np.abs(np.linalg.det(edges)) * is_inside, simplices.shape[1])
     volumes = np.bincount(simplices.ravel(), shares, len(points))
     if not volumes.all() or is_inside.mean() < 0.8:

@@ -20,8 +20,8 @@ from pdebench_c2b.data.file import load
 from pdebench_c2b.data.hdf5 import open_hdf5
 from pdebench_c2b.data.layout import Layout
 
-_MOST_SPANS_OUTSIDE = 10
-_LEAST_SIZE = 0.01
+_MOST_SPANS_OUTSIDE = 10  # in widths of the training range
+_LEAST_SIZE = 0.01  # as a share of the largest training value
 
 
 def read_observations(
@@ -46,9 +46,8 @@ def read_observations(
         require_same_sensors(sensors, observations.observation_grid)
         values = observations.observation[:]
     else:
-        if hasattr(observations, "__array__"):
-            is_tensor = hasattr(observations, "detach")
-            observations = {"observations": observations if is_tensor else np.asanyarray(observations)}
+        if hasattr(observations, "__array__") or isinstance(observations, list):
+            observations = {"observations": observations}
         source = Source(observations, TableOptions(header, row_labels, decimal))
         read = _from_dataset if source.path is not None and _is_dataset(source.path) else _from_arrays
         values = read(source, key, sample_axis, trained).reshape(-1, *sensors.shape)
@@ -61,12 +60,8 @@ def _from_dataset(source: Source, key: str | None, sample_axis: int | None, trai
     sensors, (name, index) = trained.observation_grid, split_key(key)
     require_same_sensors(sensors, load(source.label, lazy=True).observation_grid)
     picked = source.select(f"observation{index}", "--observation")
-    if (
-        name not in ("", "observation")
-        or "," in index
-        or sample_axis
-        or picked.indexed_shape[1:] != sensors.shape
-    ):
+    picks_samples = "," not in index and picked.indexed_shape[1:] == sensors.shape
+    if name not in ("", "observation") or sample_axis or not picks_samples:
         raise BenchError(
             f"{source.label} is a dataset file, so it needs no key or sample axis; "
             "a key such as observation[-10:] may pick samples."
@@ -75,16 +70,14 @@ def _from_dataset(source: Source, key: str | None, sample_axis: int | None, trai
 
 
 def _from_arrays(source: Source, key: str | None, sample_axis: int | None, trained: Layout) -> Array:
-    sensors, settings, columns = (
-        trained.observation_grid,
-        trained.provenance.settings,
-        trained.provenance.columns,
-    )
+    sensors, settings = trained.observation_grid, trained.provenance.settings
+    columns = trained.provenance.columns
     samples = source.select(key, "--observation").along(sample_axis, settings.get("fill_value", math.nan))
     samples = samples.in_order(samples.column_dim, columns or (), "the columns that the model was trained on")
     shape, axis = _stored_layout(samples, sensors, settings.get("channel_axis"))
     if sample_axis is None and not (columns and samples.labels(samples.column_dim)):
         require_samples_first(samples)
+    # Follow each stored value to its sensor, as only those inside the mask need to be finite.
     places = np.arange(samples.size).reshape(1, *shape) * (1 + 1j if samples.is_complex else 1)
     used = arranged(places, axis).ravel()[sensors.weights.ravel() > 0]
     values = np.where(np.isin(places.real, used).reshape(samples.shape), _read(samples), 0)
@@ -121,7 +114,7 @@ def _stored_layout(samples: Samples, sensors: Grid, channel_axis: int | None) ->
 
 
 def _require_in_range(values: Array, sensors: Grid, low: Array, high: Array) -> None:
-    """Each channel is judged against its own span."""
+    """Refuse values that seem transposed, or in other units. `low` and `high` are each sensor's training range."""
     by_channel = np.reshape([low, high], (-1, sensors.quantities))
     lowest, highest, size = by_channel.min(axis=0), by_channel.max(axis=0), np.abs(by_channel).max(axis=0)
     span = np.where(size > 0, np.maximum(highest - lowest, 1e-3 * size), np.inf)

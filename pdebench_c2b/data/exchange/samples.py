@@ -14,6 +14,12 @@ from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import MAX_SAMPLE_VALUES, MAX_SAMPLES, free_memory, require_memory, whole_number
 from pdebench_c2b.data.exchange.formats import reading
 
+# What an array may say of the items along an axis. Each is the end of a coordinate's name, as in `dim_0_label`.
+POINTS = ""  # their coordinates
+LABEL = "_label"  # names that identify them: column names, ids, or what a pattern's stars stand for
+_NOTE = "_note"  # text that may identify them, such as dates
+_ROW = "_row"  # their rows in a table, counting empty ones
+
 _SLAB_BYTES = 2**31
 _WORKING_BYTES = 32  # for each value, with its copies
 _INTEGER = r"[+-]?\d{1,18}"
@@ -21,7 +27,10 @@ _INTEGER = r"[+-]?\d{1,18}"
 
 @dataclass(frozen=True)
 class Samples:
-    """The positions `picks` on each axis of `stored`. Along `dim` they are samples; None means a single one."""
+    """The positions `picks` on each axis of `stored`, unread so far.
+
+    Samples run along the axis `dim`. Until `along` chooses it, the whole is one sample.
+    """
 
     stored: xr.DataArray
     picks: dict[str, range]
@@ -30,6 +39,7 @@ class Samples:
     key: str
     """As provenance records it: without folders."""
     label: str
+    """As messages name it."""
     dim: str | None = None
     fill_value: float = math.nan
 
@@ -47,9 +57,13 @@ class Samples:
         picks: dict[str, range] = {}
         indexed: list[str | None] = []
         for term in terms:
-            dim = None if term == "None" else str(stored.dims[len(picks)])
-            picks |= {dim: _pick(term, stored.sizes[dim], label)} if dim else {}
-            indexed += [dim] * (dim is None or ":" in term)
+            if term == "None":
+                indexed.append(None)
+                continue
+            dim = str(stored.dims[len(picks)])
+            picks[dim] = _pick(term, stored.sizes[dim], label)
+            if ":" in term:
+                indexed.append(dim)
         picked = cls(stored, picks, tuple(indexed), key, label)
         if not indexed or 0 in picked.indexed_shape:
             raise BenchError(f"{label} has shape {picked.indexed_shape}; choose an array with values in it.")
@@ -70,6 +84,7 @@ class Samples:
 
     @property
     def indexed_shape(self) -> tuple[int, ...]:
+        """The shape that NumPy would give under the index."""
         return tuple(len(self.picks[dim]) if dim else 1 for dim in self.indexed)
 
     @property
@@ -79,14 +94,17 @@ class Samples:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of one sample, along `dims`; (1,) for a single number."""
         return tuple(len(self.picks[dim]) for dim in self.dims) or (1,)
 
     @property
     def size(self) -> int:
+        """The number of values in one sample."""
         return math.prod(self.shape)
 
     @property
     def is_complex(self) -> bool:
+        """Whether each value will become two real ones."""
         return self.stored.dtype.kind == "c"
 
     @property
@@ -94,17 +112,17 @@ class Samples:
         """In a table, the axis of a sample's values."""
         return next((dim for dim in self.picks if dim != self.dim), None)
 
-    def labels(self, dim: str | None, kind: str = "_label") -> list[Any]:
-        """What a table or a pattern calls the items along `dim`, or with no `kind` their coordinates; or empty."""
-        name = f"{dim}{kind}"
-        return (
-            self.stored[name].to_numpy()[self.picks[dim]].tolist()
-            if dim and name in self.stored.coords
-            else []
-        )
+    def labels(self, dim: str | None, kind: str = LABEL) -> list[Any]:
+        """What the array says of each picked item along `dim`; empty if it says nothing of this `kind`."""
+        if dim is None or dim + kind not in self.stored.coords:
+            return []
+        return self.stored[dim + kind].to_numpy()[self.picks[dim]].tolist()
 
-    def in_order(self, dim: str | None, names: Sequence[str], whose: str, kind: str = "_label") -> Self:
-        """The items along `dim` with these names, in their order and any letter case, if both sides have names."""
+    def in_order(self, dim: str | None, names: Sequence[str], whose: str, kind: str = LABEL) -> Self:
+        """The items along `dim` that have these `names`, in that order and in any letter case.
+
+        Nothing changes unless both sides have names. `whose` says in messages where `names` came from.
+        """
         ours, theirs = [*map(_plain, self.labels(dim, kind))], [*map(_plain, names)]
         if ours == theirs or not (dim and ours and theirs):
             return self
@@ -134,8 +152,8 @@ class Samples:
         return values
 
     def stream(self, parts: Iterable[slice]) -> Iterator[Array]:
-        """Each of the rising `parts`. A chunk that spans many of them is unpacked only once."""
-        span = self.stored.encoding.get("chunks", {}).get(self.dim, 1)
+        """`read` of each of the rising `parts`. A compressed chunk that spans many is unpacked only once."""
+        span = self.stored.encoding.get("preferred_chunks", {}).get(self.dim, 1)
         ahead = min(span, min(_SLAB_BYTES, free_memory() // 4) // (_WORKING_BYTES * self.size))
         start, slab = 0, np.empty(0)
         for part in parts:
@@ -144,8 +162,9 @@ class Samples:
             yield slab[part.start - start : part.stop - start]
 
     def require_finite(self, block: Array, first: int, inside: Array) -> None:
-        """Refuse a block, which starts at sample `first`, unless it has values just where `inside` is true."""
+        """Refuse a block (rows, *shape) from sample `first` on, unless it has values just where `inside` is true."""
         for row, *place in np.argwhere(np.where(inside, ~np.isfinite(block), ~np.isnan(block)))[:1]:
+            # The mask is that of sample 0, so a value outside it is one that sample 0 lacks.
             at = dict(zip(self.dims, place, strict=False)) | {self.dim: first + row if inside[*place] else 0}
             fault = block[row, *place] if np.isinf(block[row, *place]) else "NaN or a missing value"
             raise BenchError(
@@ -153,16 +172,6 @@ class Samples:
                 "of the stored array, counting from 0, and a mask must be the same in every sample; "
                 "repair it, or leave it out with an index such as KEY[:100]."
             )
-
-
-def _pick(term: str, size: int, label: str) -> range:
-    if not re.fullmatch(rf"{_INTEGER}|({_INTEGER})?:({_INTEGER})?(:(?![+-]?0+$)({_INTEGER})?)?", term):
-        raise BenchError(f"{label}: {term!r} is not an index; use whole numbers and slices, as in [:, ::2].")
-    if ":" in term:
-        return range(size)[slice(*(int(bound) if bound else None for bound in term.split(":")))]
-    if not -size <= int(term) < size:
-        raise BenchError(f"{label}: index {term} is outside an axis of length {size}.")
-    return range(size)[int(term) :][:1]
 
 
 def require_samples_first(*arrays: Samples) -> None:
@@ -181,15 +190,18 @@ def require_samples_first(*arrays: Samples) -> None:
 
 def paired(first: Samples, second: Samples) -> tuple[Samples, Samples]:
     """Both with their samples in the same order: by their labels where both have some, or else by position."""
-    for kind in "_label", "_note":
+    for kind in LABEL, _NOTE:
         ours, theirs = first.labels(first.dim, kind), second.labels(second.dim, kind)
-        if ours and theirs and not set(ours) & set(theirs) and _digits(ours) == _digits(theirs):
-            break  # such as u_1 and a_1
-        if ours and theirs and (kind == "_label" or len(set(ours) & set(theirs)) == len(ours) == len(theirs)):
+        if not (ours and theirs):
+            continue
+        shared = set(ours) & set(theirs)
+        if not shared and _digits(ours) == _digits(theirs):
+            break  # such as u_1 and a_1, which are in order already
+        if kind == LABEL or len(shared) == len(ours) == len(theirs):
             first.in_order(first.dim, theirs, second.label, kind)  # refuses targets that are left over
             return first, second.in_order(second.dim, ours, first.label, kind)
     gaps = [each.stored.encoding.get("gaps", [])[:5] for each in (first, second)]
-    if all(gaps) and first.labels(first.dim, "_row") != second.labels(second.dim, "_row"):
+    if all(gaps) and first.labels(first.dim, _ROW) != second.labels(second.dim, _ROW):
         raise BenchError(
             f"{first.label} and {second.label} have empty rows at different places (lines {gaps[0]} and {gaps[1]}), "
             "so their samples may be mispaired; delete each missing sample from both, or give both an id column."
@@ -206,6 +218,16 @@ def paired(first: Samples, second: Samples) -> tuple[Samples, Samples]:
             f"{other}); {remedy}, or pick matching samples with an index such as KEY[:100]."
         )
     return first, second
+
+
+def _pick(term: str, size: int, label: str) -> range:
+    if not re.fullmatch(rf"{_INTEGER}|({_INTEGER})?:({_INTEGER})?(:(?![+-]?0+$)({_INTEGER})?)?", term):
+        raise BenchError(f"{label}: {term!r} is not an index; use whole numbers and slices, as in [:, ::2].")
+    if ":" in term:
+        return range(size)[slice(*(int(bound) if bound else None for bound in term.split(":")))]
+    if not -size <= int(term) < size:
+        raise BenchError(f"{label}: index {term} is outside an axis of length {size}.")
+    return range(size)[int(term) :][:1]
 
 
 def _plain(label: str) -> str:

@@ -27,13 +27,17 @@ _SUFFIX = f"(?i:{'|'.join(map(re.escape, formats.SUFFIXES))})?"
 
 
 def split_key(key: Key | None) -> tuple[str, str]:
-    """The name, and the index with its brackets."""
+    """`u[:, 0]` as `u` and `[:, 0]`. Either may be empty."""
     name, *index = re.split(r"\s*(\[[^\[\]]*\])$", os.fspath(key or "").strip())
     return name, "".join(index)
 
 
 class Source:
-    """In a file that is one bare array (CSV, .npy), a key names that file or another like it."""
+    """What an import reads: a file, a folder or a mapping of arrays.
+
+    A file that is one bare array (CSV, .npy) has no names inside, so there a key names that file or another.
+    `label` is for messages, and `name`, which has no folders, for provenance.
+    """
 
     def __init__(self, source: SourceLike, tables: TableOptions) -> None:
         self._tables = tables
@@ -44,7 +48,10 @@ class Source:
         self.is_bare = isinstance(self._root, xr.DataArray)
 
     def select(self, key: Key | None, option: str) -> Samples:
-        """The array that `key` names. Without a name, it is the only one; with `*`, its matches are stacked."""
+        """The array that `key` names, unread. Without a name, it is the only one; with `*`, the matches are stacked.
+
+        `option` is the command's option that gave the key, for messages.
+        """
         if not isinstance(key, str | os.PathLike | None):
             raise BenchError(f"{option} must be the name of an array, not {key!r}.")
         name, index = split_key(key)
@@ -62,6 +69,7 @@ class Source:
         return Samples.of(array, index, (name or self.name) + index, label)
 
     def holds(self, name: str) -> bool:
+        """Whether a key without an index names or matches anything here."""
         with reading(self.label):
             return any(_matches(self._root, name))
 
@@ -101,12 +109,18 @@ class Source:
         def frame(array: xr.DataArray) -> object:
             return array.dims, array.shape, array.dtype.kind == "c", [*map(list, array.indexes.values())]
 
+        def columns(array: xr.DataArray) -> list[str]:
+            return array["dim_1_label"].to_numpy().tolist() if "dim_1_label" in array.coords else []
+
         def member(key: str, index: Any) -> Array:
             if frame(array := self._array(key, option)) != frame(first):
                 raise BenchError(
                     f"{key!r} in {self.label} differs from {keys[0]!r}, of shape {first.shape}, in its shape, "
                     "type or coordinates; narrow the pattern, or import each mesh as a file of its own."
                 )
+            ours, theirs = columns(first), columns(array)
+            if ours != theirs and sorted(ours) == sorted(set(theirs)):
+                array = array.isel(dim_1=[theirs.index(name) for name in ours])
             return array.variable[index].to_numpy()
 
         def read(index: Any) -> Array:
@@ -121,7 +135,8 @@ class Source:
         if isinstance(node, xr.DataArray) or key.count("/") > _LISTED_DEPTH:  # groups can contain themselves
             yield key, getattr(node, "shape", "(group)")
             return
-        for name, opened in ((f"{key}/{name}".lstrip("/"), opened) for name, opened in node.items()):
+        for member, opened in node.items():
+            name = f"{key}/{member}".lstrip("/")
             try:
                 with reading(f"{name!r} in {self.label}"):
                     yield from self._walk(opened(), name)
@@ -149,6 +164,7 @@ def _matches(node: Node, pattern: str) -> Iterator[tuple[str, str]]:
 
 
 def _find(node: Node, key: str) -> "Node | None":
+    """The one array or group that a key without stars names, or None."""
     while key and not isinstance(node, xr.DataArray):
         head, _, key = (key, "", "") if key in node else key.strip("/").partition("/")
         if len(names := [name for name, _ in _matches(node, head)]) != 1:

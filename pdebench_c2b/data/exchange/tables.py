@@ -21,7 +21,8 @@ _BYTES_PER_CHARACTER = 24  # each cell becomes a Python string
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _MISSING = r"(?i)|nan|n/?a|<na>|null|none|missing|[?.]|#.*[!?a]|##+"
 _DATE = r"\d{1,4}([-/]\d\d?[-/]|\.\d\d?\.)\d.*|\d\d?:\d\d.*|\d{4}-\d\d|\d\d?\.?[- ][^\W\d]{3,9}[- ]\d\d.*"
-_MISTYPED = r"(?i)[+-]?inf(inity)?|\W*\d[^/]*"
+_MISTYPED = r"(?i)[+-]?inf(inity)?|\W*\d[^/]*"  # starts as a number, and is no unit such as 1/s
+# Headings of columns that label the rows: always, or only if they hold whole numbers.
 _ID = r"(?i:#|id|idx|index|(row|sample)([ _-]?(id|name))?)"
 _NUMBERING = (
     r".*[a-z]I[dD]|(?i:.*[ _.-](id|idx|index)|(sample|run|case|trial)?[ _-]?(id|no\.?|nr|number)|run|case)"
@@ -31,7 +32,7 @@ _SUMMARY = r"(?i)\W*((grand |sub-?)?totals?|sum|mean|average|avg|median|std|min|
 
 @dataclass(frozen=True)
 class TableOptions:
-    """None leaves a question to the table, where the table settles it."""
+    """Whether tables have a header and a column of row labels, and their decimal mark. None leaves it to each."""
 
     header: bool | None = None
     row_labels: bool | None = None
@@ -46,7 +47,12 @@ class TableOptions:
 
 
 def read_table(path: Path, options: TableOptions) -> xr.DataArray:
-    """The numbers as (dim_0, dim_1), with what labels rows and columns as coordinates such as `dim_0_label`."""
+    """The numbers of a table as (dim_0, dim_1): rows, then columns.
+
+    The coordinates `dim_1_label`, `dim_0_label`, `dim_0_note` and `dim_0_row` hold the column names, the rows' ids,
+    their other text, and their places among empty rows. `encoding` lists the empty lines as `gaps`, and says what
+    was skipped as `remark`.
+    """
     cells, delimiter = _cells(path, options.decimal)
     is_blank = (cells == "").all(axis=1)
     blank, cells = cells.index[is_blank], cells[~is_blank]
@@ -54,6 +60,8 @@ def read_table(path: Path, options: TableOptions) -> xr.DataArray:
     if numbers.isna().all(axis=None):
         raise BenchError(f"{path} holds no numbers; save plain numbers, one sample a row.")
     is_word = numbers.isna() & ~_are(cells, _MISSING) & (_are(cells, _DATE) | ~_are(cells, _MISTYPED))
+
+    # Find the lines of the samples.
     lines, header = _body(cells, numbers.notna(), is_word, delimiter)
     if not any(header) and len(lines) > 1 and _has_header(numbers.loc[lines], options.header, path):
         header, lines = cells.loc[lines[0]], lines[1:]
@@ -61,21 +69,25 @@ def read_table(path: Path, options: TableOptions) -> xr.DataArray:
     skipped = [f"line {line}" for line in cells.index.difference(lines)]
     cells, numbers, is_word = cells.loc[lines], numbers.loc[lines], is_word.loc[lines]
 
+    # Find the columns of their values.
     is_text = is_word.any() & (is_word | (cells == "")).all() & (len(lines) > 1 or any(header))
     texts = cells.columns[is_text | header.astype(str).str.fullmatch("date|datetime|timestamp", case=False)]
     columns = cells.columns[(cells != "").any() | (header != "")].difference(texts)
     labels = _label_columns(numbers[columns], header, options.row_labels, path)
     columns = columns.difference(labels)
     values = _checked(numbers[columns], cells[columns], delimiter, options.decimal, path)
+
+    # Keep the other columns and the header as labels.
     table = xr.DataArray(values, {"dim_0_row": ("dim_0", np.arange(len(lines)) + gaps.searchsorted(lines))})
     if any(header[columns]) and not _counts(header[columns].map(_number)):
         table.coords["dim_1_label"] = "dim_1", list(header[columns])
     ids = [at for at in texts.union(labels) if re.fullmatch(f"{_ID}|{_NUMBERING}", header[at])]
     for at in [*labels, *texts[:1], *ids]:  # the last one wins, as an id says more than an unnamed index
         is_name = at == 1 and cells[at].is_unique and not _are(cells[[at]], _DATE).all(axis=None)
-        names = cells[at].str.replace(r"^0*(\d+)([.,]0*)?$", r"\1", regex=True)
+        names = cells[at].str.replace(r"^0*(\d+)([.,]0*)?$", r"\1", regex=True)  # 007 and 7.0 are 7
         table.coords["dim_0_label" if is_name or at in labels + ids else "dim_0_note"] = "dim_0", list(names)
-    if len(values) > 3 and values[-1].any() and np.allclose(values[-1], values[:-1].sum(0), 1e-4, 0, True):
+    is_sum = np.allclose(values[-1], values[:-1].sum(axis=0), rtol=1e-4, atol=0, equal_nan=True)
+    if is_sum and len(values) > 3 and values[-1].any():
         table, skipped = table[:-1], [*skipped, f"the sums in line {lines[-1]}"]
     skipped += [f"column {at}" for at in texts.union(labels)] + ["empty rows"] * (len(gaps) > 0)
     table.encoding = {"gaps": list(gaps), "remark": skipped and f"{path}: skipped {', '.join(skipped)}"}
@@ -92,10 +104,9 @@ def _cells(path: Path, decimal: str | None) -> tuple[pd.DataFrame, str]:
     lines = lines[~lines.str.startswith("# ")]
     delimiter = _delimiter(lines.str.strip(), decimal, path)
     # Titles make rows ragged, which pandas' own parser refuses.
-    reader = csv.reader(
-        lines.str.strip() if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True
-    )
-    rows = dict((lines.index[reader.line_num - 1], [cell.strip() for cell in row]) for row in reader)  # noqa: C402
+    lines = lines.str.strip() if delimiter == " " else lines
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = {lines.index[reader.line_num - 1]: [cell.strip() for cell in row] for row in reader}  # noqa: B035
     columns = dict(enumerate(itertools.zip_longest(*rows.values(), fillvalue=""), 1))
     return pd.DataFrame(columns, index=list(rows), dtype=object), delimiter
 
@@ -164,9 +175,9 @@ def _has_header(numbers: pd.DataFrame, stated: bool | None, path: Path) -> bool:
     first, others = values[0], values[1:50]
     if _counts(first) and (has_corner or (len(first) > 2 and (others % 1 > 0).any())):
         return True  # as pandas writes it
-    is_far = (
-        len(others) > 4 and 2 * sum(abs(first - others[0]) > 30 * np.ptp(others, axis=0)) > len(first) > 1
-    )
+    is_far = False  # from the other rows, in most columns
+    if len(others) > 4 and len(first) > 1:
+        is_far = np.mean(abs(first - others[0]) > 30 * np.ptp(others, axis=0)) > 0.5
     if is_far or _may_be_labels(first, others):
         raise BenchError(
             f"{path}, line {numbers.index[0]}: {_preview(first)} may name the columns or be values; "
@@ -192,10 +203,11 @@ def _label_columns(numbers: pd.DataFrame, header: pd.Series, stated: bool | None
             f"{path}, from line {numbers.index[0]}: column {doubtful[0]} ({_preview(numbers[doubtful[0]])}) may "
             "label the rows or be values; say --row-labels or --no-row-labels, or head it 'id'."
         )
-    return labels + doubtful or [first] * bool(stated)
+    return (labels + doubtful) or ([first] if stated else [])
 
 
 def _counts(values: Any) -> bool:
+    """Whether these are 0, 1, 2, …."""
     return len(values) > 0 and np.array_equal(values, np.arange(len(values)))
 
 
@@ -204,7 +216,11 @@ def _may_be_labels(values: Array, others: Array) -> bool:
 
     def is_ruler(values: Array) -> bool:
         steps = np.diff(values) * np.sign(values[-1] - values[0])
-        return len(steps) > 1 and all(steps > 0) and (len(steps) > 6 or np.allclose(steps, steps[0], 1e-3, 0))
+        return (
+            len(steps) > 1
+            and all(steps > 0)
+            and (len(steps) > 6 or np.allclose(steps, steps[0], rtol=1e-3, atol=0))
+        )
 
     if _counts(values) or (len(values) > 2 and _counts(values - 1)):
         return True
@@ -231,9 +247,8 @@ def _checked(
     refuse(~np.isfinite(numbers) & ~is_masked, f"is not a finite number; {remedy}")
     has = {"point": _are(cells, r".+\..*|\..+"), "comma": _are(cells, ".*,.*")}
     if not decimal:  # the mark of a cell in which it cannot separate thousands
-        is_grouped = _are(
-            cells, r"[+-]?[1-9]\d{0,2},\d{3}" if delimiter in ", " else r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-        )
+        separator = "," if delimiter in ", " else "[.,]"
+        is_grouped = _are(cells, r"[+-]?[1-9]\d{0,2}" + separator + r"\d{3}")
         decimal = next((mark for mark in has if (has[mark] & ~is_grouped).any(axis=None)), None)
     remedy = "say --decimal point or --decimal comma, or save it without thousands separators"
     for mark in (mark for mark in has if mark != decimal):

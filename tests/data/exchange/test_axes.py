@@ -102,6 +102,14 @@ def test_two_tables_side_by_side_share_no_axis(imported, rng):
     assert dataset.target_grid.matches(Grid(Axis.cells("x", 6)))
 
 
+@pytest.mark.parametrize("side", ["observation", "target"])
+def test_coordinates_stay_with_a_table_beside_another(imported, rng, side):
+    arrays = {"u": rng.random((3, 12)), "own": np.geomspace(1, 9, 6), "both": np.geomspace(1, 9, 12)}
+    for key, expected in ("own", [arrays["own"]] * 2), ("both", np.split(arrays["both"], 2)):
+        dataset = imported(arrays, "u[:, :6]", "u[:, 6:]", **{f"{side}_coordinates": key})
+        assert_allclose([grid.points[:, 0] for grid in dataset.grids.values()], expected)
+
+
 def test_graded_points_weigh_as_the_space_around_them(imported, rng):
     radius, angle = np.meshgrid(np.geomspace(0.2, 1, 16), np.linspace(0, 2 * np.pi, 60, endpoint=False))
     ring = np.column_stack([(radius * np.cos(angle)).ravel(), (radius * np.sin(angle)).ravel()])

@@ -134,6 +134,12 @@ def test_netcdf_names_and_coordinates_are_used(imported, tmp_path, rng, engine):
     assert_allclose(dataset.target_grid.axes[1].weights, [1.5, 7.5, 6])
 
 
+def test_an_array_that_xarray_opened_from_zarr(imported, rng):
+    u = xarray.DataArray(rng.random((4, 6)), dims=("run", "x"))
+    u.encoding = {"chunks": (2, 6), "preferred_chunks": {"run": 2, "x": 6}}
+    assert_array_equal(imported({"u": u, "a": u}).target, u)
+
+
 def test_a_key_is_needed_only_among_several_arrays(samples_in, save, rng):
     u = rng.random((3, 1, 5))
     assert_array_equal(samples_in(save("v5.mat", u=u), sample_axis=-1), u[:, 0].T, strict=True)

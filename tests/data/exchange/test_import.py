@@ -218,7 +218,7 @@ def test_truncated_files(any_format, save, imported, arrays):
     whole = path.read_bytes()
     for length in 0, 20, len(whole) // 2, len(whole) - 30:
         path.write_bytes(whole[:length])
-        with pytest.raises(BenchError, match=path.name):
+        with pytest.raises(BenchError, match=rf"{path.name}.*(is empty|cut short|damaged)"):
             imported(source)
 
 

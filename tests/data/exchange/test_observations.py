@@ -30,7 +30,7 @@ def test_observations_may_be_laid_out_as_the_imported_file(imported, rng, unit):
     u = unit * rng.random((4, 3, 6, 7))
     u[:, 1, 2, :] = np.nan
     dataset = imported({"u": u, "a": rng.random((4, 6, 7))})
-    for given in u, u.reshape(4, -1), dataset.observation, dataset:
+    for given in u, u.tolist(), u.reshape(4, -1), dataset.observation, dataset:
         assert_array_equal(read_observations(given, dataset), dataset.observation)
     u[3, 2, 1, 0] = np.nan
     with pytest.raises(BenchError, match=r"position \[3, 2, 1, 0\]"):
@@ -52,6 +52,13 @@ def test_columns_are_matched_by_name(imported, rng, tmp_path):
     table.rename(columns={"x": "q"}).to_csv(path, index=False)
     with pytest.raises(BenchError, match="lacks 'x'"):
         read_observations(path, dataset)
+
+
+def test_a_data_frame_is_matched_by_name_too(imported, rng):
+    table = pd.DataFrame(rng.random((4, 5)), columns=[*"vwxyz"])
+    dataset = imported({"u": table, "a": rng.random((4, 6))})
+    assert_array_equal(read_observations(table.iloc[:, ::-1], dataset), table)
+    assert_array_equal(read_observations(pd.DataFrame(table.to_numpy()), dataset), table)
 
 
 def test_other_units_and_swapped_axes_are_refused(imported, rng):

@@ -204,3 +204,9 @@ def test_a_test_table_is_matched_by_column_names(tmp_path, imported, tables):
     assert dataset.provenance.columns == tuple(u.columns)
     with pytest.raises(BenchError, match="lacks 'p0'"):
         imported(tmp_path, test_observation="ta", test_target="tu")
+
+
+def test_the_tables_of_a_pattern_are_matched_by_column_names(samples_in, tmp_path, tables):
+    tables[0].to_csv(tmp_path / "run1.csv", index=False)
+    tables[0].iloc[:, ::-1].to_csv(tmp_path / "run2.csv", index=False)
+    assert_array_equal(samples_in(tmp_path, "run*"), [tables[0]] * 2)
