@@ -62,7 +62,8 @@ def _confirms(
     """Whether the model gives the cheapest error that is stored for `curve` under `version`, if there is any."""
 
     def refit(trial: Trial) -> Result:
-        [(_, records)] = workplace.pool.map(run_job, [curve.job([trial])], 1)
+        # A count of 1 would run it here, where it could change the class that the workers are sent.
+        [(_, records)] = workplace.pool.map(run_job, [curve.job([trial])], count=2)
         return (
             Result(trial, failure=str(records))
             if isinstance(records, WorkerError)

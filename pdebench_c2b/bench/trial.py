@@ -23,7 +23,6 @@ from pdebench_c2b.runtime.pool import one_thread
 
 _MOST_POINTS = 6400
 _MOST_BASIS_FUNCTIONS = 8
-_MASK = "mask"  # kept beside the truths, as JSON has no NaN
 
 
 @dataclass(frozen=True)
@@ -152,18 +151,12 @@ def examples_of(
     basis = getattr(model, "basis", None)
     functions = list(basis) if isinstance(basis, np.ndarray) and basis.shape[1:] == grid.shape else []
     functions.sort(key=lambda function: -np.linalg.norm(function))
-    mask = {} if grid.mask is None else {_MASK: thinned(grid.mask)}
     return Examples(
         trial,
         {axis.name: axis.points[part].tolist() for axis, part in zip(grid.axes, kept, strict=True)},
         samples,
-        {name: thinned(truth[index]) for name, index in samples.items()} | mask,
+        {name: thinned(truth[index]) for name, index in samples.items()},
         {name: thinned(prediction[index]) for name, index in samples.items()},
         [thinned(function) for function in functions[:_MOST_BASIS_FUNCTIONS] if any(thinned(function))],
+        None if grid.mask is None else grid.mask[kept].ravel().tolist(),
     )
-
-
-def pictured_grid(examples: Examples) -> Grid:
-    """The thinned grid, with its mask."""
-    grid, mask = examples.grid, examples.truths.get(_MASK)
-    return grid if mask is None else Grid(*grid.axes, mask=np.reshape(mask, grid.shape))

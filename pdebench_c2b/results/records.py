@@ -5,6 +5,7 @@ import time
 from typing import Any, Literal, Self
 
 import msgspec
+import numpy as np
 from msgspec import Raw, Struct, field
 
 from pdebench_c2b.core.grid import Array, Axis, Grid
@@ -162,10 +163,12 @@ class Examples(Struct, frozen=True):
     predictions: dict[str, list[float]]
     basis: list[list[float]]
     """The first learned basis functions, where the model has any."""
+    mask: list[bool] | None = None
 
     @property
     def grid(self) -> Grid:
-        return Grid(*(Axis.at(name, points) for name, points in self.axes.items()))
+        axes = [Axis.at(name, points) for name, points in self.axes.items()]
+        return Grid(*axes, mask=self.mask and np.reshape(self.mask, [len(axis) for axis in axes]))
 
 
 class Diagnostics(Struct, frozen=True):

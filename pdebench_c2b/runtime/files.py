@@ -5,6 +5,7 @@ import filecmp
 import glob
 import os
 import re
+import reprlib
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -86,7 +87,7 @@ def already_exists(path: Path) -> BenchError:
 def as_path(path: PathLike) -> Path:
     """A user's path with `~` expanded. Anything but text or a path is refused."""
     if not isinstance(path, str | os.PathLike):
-        raise BenchError(f"Expected a path, not {path!r}.")
+        raise BenchError(f"Expected a path, not {reprlib.repr(path)}.")
     return Path(path).expanduser()
 
 

@@ -205,7 +205,7 @@ def test_a_setting_on_the_command_line_keeps_the_studys_others(empty):
     }
 
 
-def test_an_interpolated_reference_stays_unranked(stocked):
+def test_an_interpolated_model_that_knows_the_pde_stays_unranked(stocked):
     models = ["gauss-newton(test_samples=2,iterations=1,modes=4)", "mean"]
     frame = c2b.transfer("heat", to_mesh=127, models=models, sizes=8, seeds=2, workers=1)
     references = frame[frame.model.str.startswith("gauss-newton")]

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdebench_c2b.bench.trial import pictured_grid
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.report.fields import draw_field, shown_quantities, value_range
@@ -54,7 +53,7 @@ def examples_figure(examples: Examples, colour: str) -> Figure:
 
     A field's truths and predictions share one scale, and its errors another.
     """
-    grid, kinds = pictured_grid(examples), list(examples.samples)
+    grid, kinds = examples.grid, list(examples.samples)
     truths, predictions = (
         np.reshape([fields[kind] for kind in kinds], (-1, *grid.shape))
         for fields in (examples.truths, examples.predictions)
@@ -95,7 +94,7 @@ def basis_figure(examples: Examples, colour: str) -> Figure:
 
     A function's size trades against its coefficient's, so each is scaled to a peak of one.
     """
-    grid, count = pictured_grid(examples), len(examples.basis)
+    grid, count = examples.grid, len(examples.basis)
     suffix, space, part = shown_quantities(grid)[0]
     columns = count if count <= 4 else math.ceil(count / 2)
     figure = panel_figure(count, columns, size=(_WIDTH_INCHES / columns, 1.75))
