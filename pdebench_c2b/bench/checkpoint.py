@@ -21,7 +21,7 @@ from pdebench_c2b.models import MODELS
 from pdebench_c2b.models.augment import Augmented
 from pdebench_c2b.models.base import Regressor, State, part, prefixed
 from pdebench_c2b.models.symmetries import pack, unpack
-from pdebench_c2b.results.records import Data
+from pdebench_c2b.results.records import DatasetRecord
 from pdebench_c2b.runtime.files import PathLike, as_path, existing_file, output_file
 
 FORMAT_VERSION = 2
@@ -32,7 +32,7 @@ class Training(msgspec.Struct, frozen=True):
     """One fit or fine-tuning. `version` is that of the model's code."""
 
     version: str
-    data: Data
+    data: DatasetRecord
     n: int
     seed: int
     noise: float

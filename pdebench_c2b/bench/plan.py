@@ -1,9 +1,12 @@
 """The trials that a study asks for, and the place where they are computed."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
+
+from msgspec import structs
 
 from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec
 from pdebench_c2b.bench.protocol import scored_observations, training_set
@@ -53,21 +56,24 @@ class Curve:
         """The trials, grouped by the fit that they share. Long fits go first, to keep all workers busy."""
         old, model, study = self.pretrained_on, self.model, self.study
         transfers = [Transfer(method, old.data, self.pretrain) for method in self.methods] if old else [None]
-        method = self.trained_on.data, model.name, as_json(model.settings), model.version
-        test_data = self.scored.data if self.scored else None
         # Simulations are stored without noise, but imported samples may be measurements that have their own.
         is_measured = self.scored is not None and self.scored.dataset.provenance.origin == "imported"
-        for n in sorted(self.sizes, reverse=True):
-            for noise in listed(study.noise) or [self.trained_on.dataset.provenance.noise]:
-                rest: dict[str, Any] = {
-                    "augment": model.augment,
-                    "test_noise": 0.0 if is_measured and noise else None,
-                }
-                for seed in range(study.seeds):
-                    yield [
-                        Trial(*method, n, seed, noise, study.label_noise, test_data, each, **rest)
-                        for each in transfers
-                    ]
+        levels = listed(study.noise) or [self.trained_on.dataset.provenance.noise]
+        for n, noise, seed in itertools.product(sorted(self.sizes, reverse=True), levels, range(study.seeds)):
+            trial = Trial(
+                data=self.trained_on.data,
+                model=model.name,
+                settings=as_json(model.settings),
+                version=model.version,
+                n=n,
+                seed=seed,
+                noise=noise,
+                label_noise=study.label_noise,
+                test_data=self.scored.data if self.scored else None,
+                augment=model.augment,
+                test_noise=0.0 if is_measured and noise else None,
+            )
+            yield [structs.replace(trial, transfer=each) for each in transfers]
 
     def fit_bytes(self, n: int) -> int:
         """The size of the samples that one job at `n` carries."""

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from msgspec import structs
@@ -22,30 +22,80 @@ _SAME_ERROR = 1e-6
 def with_confirmed_versions(curves: Sequence[Curve], workplace: Workplace) -> list[Curve]:
     """The curves, with each user's model at a version whose stored results it still gives.
 
-    A version cannot see a data file, a library or a value that is set at run time. So the cheapest stored trial of
-    each curve is fitted again. If the error has moved, the model takes the next revision, such as `3f2a91c0-r2`.
+    A version cannot see a data file, a library or a value that is set at run time. So some stored trials are
+    fitted again. If an error has moved, the model takes the next revision, such as `3f2a91c0-r2`.
     """
-    owners = {id(curve.model): curve.model for curve in curves if curve.model.code}
-    stored = workplace.store.results() if owners else []
-    settled: dict[int, ModelSpec] = {}
-    for key, model in owners.items():
-        own = [curve for curve in curves if curve.model is model]
-        pattern = re.compile(re.escape(model.version) + r"(?:-r(\d+))?")
+    if not any(curve.model.code for curve in curves):
+        return list(curves)
+    stored = [result for result in workplace.store.results() if not result.failure]
+    settled: dict[int, ModelSpec] = {}  # by the id of the spec as it was given
+    for model in (curve.model for curve in curves if curve.model.code and id(curve.model) not in settled):
+        check = _Check([curve for curve in curves if curve.model is model], stored, workplace)
         taken = {each.version for each in settled.values() if _are_namesakes(each, model)}
-        known = {each.trial.version for each in stored if each.trial.model == model.name} | taken
-        revisions = {int(match[1] or 1): match[0] for match in map(pattern.fullmatch, known) if match}
-        refitted: dict[str, Result] = {}
-        for _, version in sorted(revisions.items(), reverse=True):
-            if version not in taken and all(
-                _confirms(curve, version, stored, refitted, workplace) for curve in own
-            ):
-                break
-        else:
-            version = model.version + f"-r{max(revisions, default=0) + 1}" * bool(revisions)
-            if refitted:
-                notify(f"{model.name} no longer gives its stored errors, so it is run as version {version}")
-        settled[key] = replace(model, version=version)
+        settled[id(model)] = replace(model, version=_revision(model, taken, check))
     return [replace(curve, model=settled.get(id(curve.model), curve.model)) for curve in curves]
+
+
+@dataclass(frozen=True)
+class _Check:
+    """Compares one model, on its `curves`, with the `stored` results. It fits each trial at most once."""
+
+    curves: list[Curve]
+    stored: list[Result]
+    workplace: Workplace
+    refitted: dict[str, Result] = field(default_factory=dict)
+
+    def confirms(self, version: str) -> bool:
+        return all(
+            self._holds(curve, result) for curve in self.curves for result in self._ends(curve, version)
+        )
+
+    def _ends(self, curve: Curve, version: str) -> list[Result]:
+        """The stored results at the least n and at the largest, where a cap or a batch size first shows."""
+
+        def method(trial: Trial) -> tuple[object, ...]:  # at any noise, so that one version means one model
+            return trial.data.key, trial.test_data and trial.test_data.key, trial.protocol, trial.curve_key
+
+        wanted = {method(structs.replace(trial, version=version)) for trial in next(curve.fits())}
+        found = [result for result in self.stored if method(result.trial) in wanted]
+        found.sort(key=lambda result: (result.trial.seed, result.trial.noise))
+        return [end(found, key=lambda result: result.trial.n) for end in (min, max)] if found else []
+
+    def _holds(self, curve: Curve, result: Result) -> bool:
+        trial = structs.replace(result.trial, version="")
+        if trial.name not in self.refitted:
+            self.refitted[trial.name] = self._refit(curve, trial)
+        if _agree(fresh := self.refitted[trial.name], result):
+            return True
+        # A model that does not repeat itself, as on many GPUs, cannot be checked. Its author's word then counts.
+        is_declared = curve.model.code is not None and curve.model.code.is_declared
+        return is_declared and not _agree(self._refit(curve, trial), fresh)
+
+    def _refit(self, curve: Curve, trial: Trial) -> Result:
+        # A count of 1 would run it here, where it could change the class that the workers are sent.
+        [(_, records)] = self.workplace.pool.map(run_job, [curve.job([trial])], count=2)
+        if isinstance(records, WorkerError):
+            return Result(trial, failure=str(records))
+        return cast(Result, records[-1])
+
+
+def _revision(model: ModelSpec, taken: set[str], check: _Check) -> str:
+    """The latest of the model's revisions that is confirmed and not `taken`, or else a new one."""
+    pattern = re.compile(re.escape(model.version) + r"(?:-r(\d+))?")
+    known = {result.trial.version for result in check.stored if result.trial.model == model.name} | taken
+    revisions = {int(match[1] or 1): match[0] for match in map(pattern.fullmatch, known) if match}
+    for _, version in sorted(revisions.items(), reverse=True):
+        if version not in taken and check.confirms(version):
+            return version
+    version = f"{model.version}-r{max(revisions) + 1}" if revisions else model.version
+    if check.refitted:
+        notify(f"{model.name} no longer gives its stored errors, so it is run as version {version}")
+    return version
+
+
+def _agree(ours: Result, theirs: Result) -> bool:
+    pairs = ((ours.errors.get(metric, math.nan), error) for metric, error in theirs.errors.items())
+    return all(math.isclose(*pair, rel_tol=_SAME_ERROR, abs_tol=ROUNDING_ERROR) for pair in pairs)
 
 
 def _are_namesakes(one: ModelSpec, other: ModelSpec) -> bool:
@@ -54,39 +104,3 @@ def _are_namesakes(one: ModelSpec, other: ModelSpec) -> bool:
     is_live = other.code is not None and not other.code.has_file
     is_same = one.cls is other.cls if is_live else one.cls.__qualname__ == other.cls.__qualname__
     return not is_same and (one.name, one.settings, one.code) == (other.name, other.settings, other.code)
-
-
-def _confirms(
-    curve: Curve, version: str, stored: list[Result], refitted: dict[str, Result], workplace: Workplace
-) -> bool:
-    """Whether the model gives the cheapest error that is stored for `curve` under `version`, if there is any."""
-
-    def refit(trial: Trial) -> Result:
-        # A count of 1 would run it here, where it could change the class that the workers are sent.
-        [(_, records)] = workplace.pool.map(run_job, [curve.job([trial])], count=2)
-        return (
-            Result(trial, failure=str(records))
-            if isinstance(records, WorkerError)
-            else cast(Result, records[-1])
-        )
-
-    def agree(ours: Result, theirs: Result) -> bool:
-        pairs = ((ours.errors.get(metric, math.nan), error) for metric, error in theirs.errors.items())
-        return all(math.isclose(*pair, rel_tol=_SAME_ERROR, abs_tol=ROUNDING_ERROR) for pair in pairs)
-
-    # Trials of any size and seed count, as the tables show them all.
-    trials = (structs.replace(trial, version=version) for trials in curve.fits() for trial in trials)
-    wanted = {(trial.table_key, trial.curve_key) for trial in trials}
-    found = [
-        each for each in stored if (each.trial.table_key, each.trial.curve_key) in wanted and not each.failure
-    ]
-    if not found:
-        return True
-    cheapest = min(found, key=lambda result: (result.trial.n, result.trial.seed, result.trial.noise))
-    trial = structs.replace(cheapest.trial, version="")
-    if trial.name not in refitted:
-        refitted[trial.name] = refit(trial)
-    if agree(fresh := refitted[trial.name], cheapest):
-        return True
-    # A model that does not repeat itself, as on many GPUs, cannot be checked. Its author's word then counts.
-    return bool(curve.model.code and curve.model.code.is_declared) and not agree(refit(trial), fresh)

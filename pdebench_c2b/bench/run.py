@@ -1,10 +1,13 @@
 """Run studies: find or generate their data, list their trials, and compute those that the store lacks."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from pdebench_c2b.bench.diagnostics import diagnose
+from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.plan import Curve, Workplace
 from pdebench_c2b.bench.revisions import with_confirmed_versions
 from pdebench_c2b.bench.study import Study
@@ -27,30 +30,41 @@ DEFAULT_MODELS = ("c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean")
 
 def run_studies(studies: Sequence[Study], workplace: Workplace) -> list[Result]:
     """The result of every trial of `studies`. Missing datasets are generated, and missing trials computed."""
-    # Everything is checked before anything is generated.
-    plans = []
-    for study in studies:
+    plans = [_Plan.of(study, workplace) for study in studies]  # all is checked before anything is generated
+    for wanted in (each for plan in plans for each in plan.wanted):
+        wanted.provide(workplace.pool)
+    opened = {path: StudyData.open(path) for path in {path for plan in plans for path in plan.sizes}}
+    return complete([curve for plan in plans for curve in plan.curves(opened)], workplace)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A study whose names, files and sizes have been checked."""
+
+    study: Study
+    wanted: list[Wanted]
+    sizes: dict[Path, list[int]]
+    models: list[ModelSpec]
+
+    @classmethod
+    def of(cls, study: Study, workplace: Workplace) -> Self:
         wanted = _wanted(study, workplace.data_dir)
         layouts = {path: layout for each in wanted for path, layout in each.files.items()}
         sizes = {path: training_sizes(path, layout, listed(study.sizes)) for path, layout in layouts.items()}
         names = listed(study.models) or DEFAULT_MODELS
-        plans.append((study, wanted, sizes, [workplace.model(name, study) for name in names]))
-    for _, wanted, _, _ in plans:
-        for each in wanted:
-            each.provide(workplace.pool)
-    by_path = {path: StudyData.open(path) for path in {path for _, _, sizes, _ in plans for path in sizes}}
-    curves = []
-    for study, _, sizes, models in plans:
-        other = None if study.test_dataset is None else StudyData.open(as_path(study.test_dataset))
-        for path in sizes:
-            opened = by_path[path]
-            scored = None if other is None or other.data.key == opened.data.key else other
-            (scored or opened).require_scorable()
+        return cls(study, wanted, sizes, [workplace.model(name, study) for name in names])
+
+    def curves(self, opened: dict[Path, StudyData]) -> Iterator[Curve]:
+        test_dataset = self.study.test_dataset
+        other = None if test_dataset is None else StudyData.open(as_path(test_dataset))
+        for path, sizes in self.sizes.items():
+            own = opened[path]
+            scored = None if other is None or other.data.key == own.data.key else other
+            (scored or own).require_scorable()
             if scored:
-                _require_same_grids(opened, scored)
-                require_unseen(opened, scored)
-            curves += [Curve(study, model, opened, sizes[path], scored) for model in models]
-    return complete(curves, workplace)
+                _require_same_grids(own, scored)
+                require_unseen(own, scored)
+            yield from (Curve(self.study, model, own, sizes, scored) for model in self.models)
 
 
 def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:

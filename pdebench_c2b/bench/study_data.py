@@ -20,7 +20,7 @@ from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN, Layout
 from pdebench_c2b.data.repeats import sketch
 from pdebench_c2b.data.simulation import ProblemLike, Simulation
 from pdebench_c2b.data.splits import held_out
-from pdebench_c2b.results.records import Data, Region
+from pdebench_c2b.results.records import DatasetRecord, Region
 from pdebench_c2b.runtime.console import notify
 from pdebench_c2b.runtime.files import PathLike, as_path, existing_file
 from pdebench_c2b.runtime.pool import Pool
@@ -35,7 +35,7 @@ class StudyData:
     """An open dataset, with the record of it that each trial stores."""
 
     dataset: Dataset
-    data: Data
+    data: DatasetRecord
 
     @classmethod
     def open(cls, path: Path, region: Region = ()) -> Self:
@@ -45,15 +45,21 @@ class StudyData:
             grid, index = dataset.target_grid.crop(region)
             dataset = replace(dataset, target=dataset.target[:][index], target_grid=grid)
         provenance = dataset.provenance
-        described = (
-            provenance.problem,
-            provenance.mesh,
-            provenance.metric,
-            len(dataset.latent_names),
-            dataset.n_train,
+        record = DatasetRecord(
+            checksum=dataset.checksum,
+            file=path.name,
+            problem=provenance.problem,
+            mesh=provenance.mesh,
+            metric=provenance.metric,
+            latents=len(dataset.latent_names),
+            n_train=dataset.n_train,
+            simulation=_simulation(dataset),
+            sketch=_sketch(dataset),
+            region=region,
+            n_test=dataset.n_test,
+            discretization_error=provenance.discretization_error,
         )
-        rest = _simulation(dataset), _sketch(dataset), region, dataset.n_test, provenance.discretization_error
-        return cls(dataset, Data(dataset.checksum, path.name, *described, *rest))
+        return cls(dataset, record)
 
     def require_scorable(self) -> None:
         """Refuse a test split that is empty, has a vanishing target or repeats training samples."""
@@ -161,6 +167,7 @@ def require_unseen(train: StudyData, test: StudyData) -> None:
 
     is_one_mesh = train.dataset.target_grid.matches(test.dataset.target_grid)
     observed, targeted = sketched("observation"), sketched("target") if is_one_mesh else None
+    # The split is already made, so this only raises if it leaks.
     held_out(
         observed,
         targeted,

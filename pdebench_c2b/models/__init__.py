@@ -1,4 +1,4 @@
-"""The models. A new one is one file and one line of `MODELS`."""
+"""The models. docs/architecture.md says how to add one."""
 
 from pdebench_c2b.runtime.plugins import Registry
 

@@ -134,7 +134,7 @@ class Auto(_Corrector):
 
     @property
     def _networks(self) -> list[str]:
-        """Each is trained in full: a short trial would fall ever further behind the kernel as the samples grow."""
+        """Each is trained in full: a short attempt would fall ever further behind the kernel as the samples grow."""
         has_unet = unet.applies_to(self.layout)
         return ["local-net"] * bool(aligned_axes(self.layout) or not has_unet) + ["u-net"] * has_unet
 

@@ -1,4 +1,4 @@
-"""The inverse problems. A new one is one file and one line of `PROBLEMS`."""
+"""The inverse problems. docs/architecture.md says how to add one."""
 
 from pdebench_c2b.problems.base import Problem
 from pdebench_c2b.runtime.plugins import Registry
@@ -28,7 +28,7 @@ STANDARD_ERRORS = {
     "scattering": 3.3e-4,
     "burgers": 2.6e-5,
 }
-"""The mean discretization error under each problem's default settings, from `python solvers/run_all.py accuracy`.
+"""The mean discretization error under each problem's default settings, as `verify` measures it.
 The standard datasets record these, since their grids are fixed and never refined."""
 
 __all__ = ["PAPER_PROBLEMS", "PROBLEMS", "STANDARD_ERRORS", "Problem"]

@@ -94,7 +94,7 @@ class Problem(ABC):
         field, shape = np.asarray(field), self.mesh_grid(self.resolution).shape
         if field.shape[1:] != shape:
             raise BenchError(
-                f"{self.name} at resolution {self.resolution} takes fields of shape "
+                f"{type(self).__name__} at resolution {self.resolution} takes fields of shape "
                 f"(batch, {', '.join(map(str, shape))}), not {field.shape}."
             )
         return field

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN
-from pdebench_c2b.results.records import Data, Diagnostics, Result, Trial
+from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, Trial
 from pdebench_c2b.results.statistics import ROUNDING_ERROR, Estimate, compared, power_law_slope, theory_slope
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class Table:
         return sorted({n for line in self.lines for n in line.cells})
 
     @property
-    def data(self) -> Data:
+    def data(self) -> DatasetRecord:
         """Its fullest record: results of format version 1 hold less of it."""
         return max(
             (line.trial.data for line in self.lines),
@@ -150,7 +150,7 @@ class Table:
 
 def tabulate(
     results: Iterable[Result],
-    diagnostics: Callable[[Data], Diagnostics | None],
+    diagnostics: Callable[[DatasetRecord], Diagnostics | None],
     metric: str | None = None,
     edited: Container[str] = (),
 ) -> list[Table]:

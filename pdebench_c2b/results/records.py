@@ -21,7 +21,7 @@ _NO_SAMPLE_ERRORS = Raw(b"{}")
 _ONCE_AUGMENTING = "auto", "local-net", "refiner", "symmetric-kernel"
 
 
-class Data(Struct, frozen=True, gc=False):
+class DatasetRecord(Struct, frozen=True, gc=False):
     """The dataset that a trial used."""
 
     checksum: str
@@ -50,7 +50,7 @@ class Transfer(Struct, frozen=True, gc=False):
     """How a model that was pretrained on the dataset `source` came to the trial's mesh."""
 
     method: Literal["finetune", "interpolate"]
-    source: Data
+    source: DatasetRecord
     pretrain: int | None
     """The samples for pretraining; None means the trial's own n."""
 
@@ -58,7 +58,7 @@ class Transfer(Struct, frozen=True, gc=False):
 class Trial(Struct, frozen=True, gc=False):
     """One model, fitted to `n` samples with one seed and one noise level. Its `name` is a hash of all this."""
 
-    data: Data
+    data: DatasetRecord
     model: str
     settings: dict[str, Any]
     version: str
@@ -66,7 +66,7 @@ class Trial(Struct, frozen=True, gc=False):
     seed: int
     noise: float
     label_noise: float
-    test_data: Data | None = None
+    test_data: DatasetRecord | None = None
     """Another dataset whose test split is scored instead."""
     transfer: Transfer | None = None
     protocol: int = PROTOCOL_VERSION
@@ -174,7 +174,7 @@ class Examples(Struct, frozen=True):
 class Diagnostics(Struct, frozen=True):
     """The quantities in the paper's theory, measured on one dataset."""
 
-    data: Data
+    data: DatasetRecord
     intrinsic_dimension: float | None
     d_low: int
     basis_sizes: list[int]
@@ -192,7 +192,7 @@ class Diagnostics(Struct, frozen=True):
         return self.projection_errors[metric][self.basis_sizes.index(self.d_low)]
 
 
-def diagnostics_name(data: Data) -> str:
+def diagnostics_name(data: DatasetRecord) -> str:
     """The name under which the diagnostics of `data` are stored."""
     return hashlib.sha256(msgspec.json.encode(data.key)).hexdigest()[:24]
 

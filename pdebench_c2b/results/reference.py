@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from pdebench_c2b.results.records import Data, Diagnostics, Result, rounded
+from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, rounded
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import notify
 
@@ -96,7 +96,7 @@ def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result
     ]
 
 
-def is_same_data(ours: Data, theirs: Data) -> bool:
+def is_same_data(ours: DatasetRecord, theirs: DatasetRecord) -> bool:
     """Equal but for the last bits, in which machines differ."""
     return (ours.simulation, ours.region) == (theirs.simulation, theirs.region) and all(
         math.isclose(*sums, rel_tol=_SOLVER_TOLERANCE)

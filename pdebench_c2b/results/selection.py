@@ -8,7 +8,7 @@ from pdebench_c2b.core.limits import listed
 from pdebench_c2b.core.settings import choice
 from pdebench_c2b.data.layout import Metric
 from pdebench_c2b.results.leaderboard import Table, edited_models, plain_label, tabulate
-from pdebench_c2b.results.records import Data, Diagnostics, Result, Trial
+from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, Trial
 from pdebench_c2b.results.reference import Reference, beside_reference, load_reference
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import notify
@@ -41,7 +41,7 @@ def stored_tables(
         lambda trial: [trial.model, label := plain_label(trial), f"{label}@{trial.version}"],
     )
 
-    def diagnostics(data: Data) -> Diagnostics | None:
+    def diagnostics(data: DatasetRecord) -> Diagnostics | None:
         return store.diagnostics(data) or next(
             (each for each in shipped.diagnostics if each.data.key == data.key), None
         )

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from pdebench_c2b.core.errors import BenchError, check_format_version
-from pdebench_c2b.results.records import Data, Diagnostics, Examples, Result, Trial, diagnostics_name
+from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Examples, Result, Trial, diagnostics_name
 from pdebench_c2b.runtime.files import replacing
 
 FORMAT_VERSION = 2
@@ -42,7 +42,7 @@ class Store:
         """The pictures of `trial`, which only seed 0 has."""
         return self._find(Examples, trial.name)
 
-    def diagnostics(self, data: Data) -> Diagnostics | None:
+    def diagnostics(self, data: DatasetRecord) -> Diagnostics | None:
         """What was measured of `data`, if it is stored."""
         return self._find(Diagnostics, diagnostics_name(data))
 

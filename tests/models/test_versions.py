@@ -30,16 +30,24 @@ def samples(folder):
     return c2b.load(c2b.generate("elliptic", train=24, test=2, seed=1, data_dir=folder, workers=1)[0])
 
 
-def output(case, data):
+def quick_spec(case):
     name, _, variant = case.partition(" ")
     defaults = settings_of(MODELS.find(name).cls())
     model = {"name": name} | {key: value for key, value in QUICK.items() if key in defaults}
-    spec = ModelSpec.of(model, "plain" if variant == "plain" else "tuned", "cpu", variant == "augmented")
+    return ModelSpec.of(model, "plain" if variant == "plain" else "tuned", "cpu", variant == "augmented")
+
+
+def output(case, data):
+    spec = quick_spec(case)
     # On gradients of low rank, SOAP's rotations amplify a machine's rounding. They are recorded on their own.
     with mock.patch.object(soap, "_LARGEST_SIDE", 0):
         fitted = spec.build().fit(training_set(data, 24, 0, 0.02, 0), 0)
     misfit = fitted.predict(data.test.observation) - data.test.target
-    return {"version": spec.version, "defaults": defaults, "misfit": misfit.ravel()[::23].tolist()}
+    return {
+        "version": spec.version,
+        "defaults": settings_of(spec.cls()),
+        "misfit": misfit.ravel()[::23].tolist(),
+    }
 
 
 def optimizer_output():
@@ -65,7 +73,8 @@ def data(tmp_path_factory):
 def test_a_fit_does_not_move_without_its_version(case, data):
     if case == "fno":
         pytest.importorskip("neuralop")
-    now, recorded = output(case, data), json.loads(RECORD.read_text())[case]
+    now, recorded = output(case, data), json.loads(RECORD.read_text()).get(case)
+    assert recorded, "a new model: run this file as a script to record its output"
     assert now["version"] == recorded["version"], "the version was raised: record the new output"
     assert now["defaults"] == recorded["defaults"], "raise the version"
     scale = np.linalg.norm(recorded["misfit"])
@@ -78,12 +87,10 @@ def test_the_optimizer_does_not_move():
 
 if __name__ == "__main__":
     record = json.loads(RECORD.read_text())
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = {case: output(case, samples(folder)) for case in CASES}
     # An entry whose version stands is kept, so that recording cannot hide a change.
-    raised = {
-        case: each for case, each in outputs.items() if each["version"] != record.get(case, {}).get("version")
-    }
+    cases = [case for case in CASES if quick_spec(case).version != record.get(case, {}).get("version")]
+    with tempfile.TemporaryDirectory() as folder:
+        raised = {case: output(case, samples(folder)) for case in cases}
     record |= raised | ({"optimizer": optimizer_output()} if "c2bnet" in raised else {})
     lines = (f"{json.dumps(case)}: {json.dumps(each)}" for case, each in record.items())
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -3,9 +3,9 @@ import pytest
 
 from pdebench_c2b.paper import claims
 from pdebench_c2b.results.leaderboard import Cell, Line
-from pdebench_c2b.results.records import Data, Result, Trial
+from pdebench_c2b.results.records import DatasetRecord, Result, Trial
 
-DATA = Data("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
+DATA = DatasetRecord("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
 FLAT = "flat at 0.007%: float32 training has nothing left to gain"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from pdebench_c2b.report.page import write_report
 from pdebench_c2b.results.leaderboard import tabulate
-from pdebench_c2b.results.records import Data, Diagnostics, Examples, Result, Transfer, Trial
+from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Examples, Result, Transfer, Trial
 from pdebench_c2b.results.store import Store
 
 
@@ -28,7 +28,7 @@ class Made:
             "simulation": problem,
             "sketch": (1.0,),
         }
-        return Data(**described | changes)
+        return DatasetRecord(**described | changes)
 
     @classmethod
     def curve(cls, model, errors, *, data=None, seeds=3, wobble=(0.99, 1, 1.01), trial=None, **result):

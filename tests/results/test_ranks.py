@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from pdebench_c2b.report import text
 from pdebench_c2b.report.tables import records
 from pdebench_c2b.results.leaderboard import edited_models, tabulate
-from pdebench_c2b.results.records import Data, Result, Trial
+from pdebench_c2b.results.records import DatasetRecord, Result, Trial
 
-DATA = Data("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
+DATA = DatasetRecord("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
 
 
 def results(model, errors, version="1", settings=None):

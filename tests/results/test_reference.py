@@ -34,7 +34,8 @@ def test_it_carries_todays_versions(shipped):
 
 @pytest.mark.parametrize("problem", PROBLEMS.built_in)
 def test_its_samples_are_those_that_are_generated_now(shipped, empty, problem):
-    theirs = next(result.trial.data for result in shipped if result.trial.data.problem == problem)
+    theirs = next((result.trial.data for result in shipped if result.trial.data.problem == problem), None)
+    assert theirs, "a new problem: run `make reference`"
     ours = StudyData.open(c2b.generate(problem, train=16, test=16, workers=1)[0]).data
     np.testing.assert_allclose(ours.sketch, theirs.sketch, rtol=1e-6)
 

@@ -69,8 +69,20 @@ def test_a_changed_file_beside_a_model_never_gives_its_old_error(stocked, bench)
     frame = bench.frame(run)
     assert frame.error.tolist() == [first, 1, 1]
     assert frame.version.str.endswith("-r2").tolist() == [False, True, True]
+    Path("factor.txt").unlink()
+    bench(run, code=1)
     Path("factor.txt").write_text("1")
     assert "2 stored" in bench(run).stderr
+    Path("factor.txt").write_text("3")
+    assert bench.frame(f"{run} --noise 1%").version.item().endswith("-r3")
+
+
+def test_a_change_that_shows_only_at_a_larger_size_is_seen(stocked, bench):
+    fit = "    def fit(self, train, seed):\n        super().fit(train.training_subset(list(range(len(train)))[:CAP]))"
+    Path("mine.py").write_text(SCALED.format("FACTOR, CAP = 1, int(open('cap.txt').read())") + fit)
+    for cap in "8", "24":
+        Path("cap.txt").write_text(cap)
+        assert " 0 stored" in bench("run --problem heat --model mine.py:Scaled --sizes 8,24 --seeds 1").stderr
 
 
 @pytest.mark.parametrize(("declared", "stored"), [("", 0), ("    version = 'v1.2'", 2)])

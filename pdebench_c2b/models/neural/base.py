@@ -73,7 +73,7 @@ class Schedule:
 
 
 def tuned_steps(samples: int, is_only_fit: bool = False) -> int:
-    """The steps of a final fit. A network that makes no trials before it gets their steps too.
+    """The steps of a final fit. A network that makes no attempts before it gets their steps too.
 
     Copies and images of a sample count once, so augmentation buys no training time.
     """

@@ -71,9 +71,19 @@ class BasisNetwork(Neural):
         """An encoder of the observations, and a network from its output to the scores of `basis`."""
         from pdebench_c2b.models.neural.tuning import Task, fit_tuned
 
-        network = getattr(self, "input_rank", INPUT_RANK), hidden, self._activation, last_bias
-        training = self.steps or tuned_steps(rows.samples), seed, self._training_device()
-        encoder, perceptron, way = fit_tuned(Task(rows, self.layout, basis, *network, *training))
+        task = Task(
+            rows,
+            self.layout,
+            basis,
+            rank=getattr(self, "input_rank", INPUT_RANK),
+            hidden=hidden,
+            activation=self._activation,
+            last_bias=last_bias,
+            steps=self.steps or tuned_steps(rows.samples),
+            seed=seed,
+            device=self._training_device(),
+        )
+        encoder, perceptron, way = fit_tuned(task)
         self.choice = str(way)
         return encoder, perceptron
 

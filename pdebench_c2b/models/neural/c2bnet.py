@@ -14,6 +14,7 @@ from pdebench_c2b.models.numerics.scaling import standardized_targets
 from pdebench_c2b.models.numerics.validation import fit_ridge
 
 _OLD_DIRECTIONS_SUFFICE = 0.01
+"""Below this error, fine-tuning does not try the directions that the old basis left unused."""
 
 
 @dataclass(eq=False)
@@ -83,7 +84,7 @@ class C2BNet(BasisNetwork):
         fit = fit_ridge(coefficients @ used, rows.targets, rows.groups, self._weights)
         if fit.error > _OLD_DIRECTIONS_SUFFICE:
             free = fit_ridge(coefficients, rows.targets, rows.groups, self._weights)
-            if free.error < 0.8 * fit.error:
+            if free.error < 0.8 * fit.error:  # they overfit easily, so they must win clearly
                 return {"basis": free.coefficients, "offset": free.intercept}
         return {"basis": used @ fit.coefficients, "offset": fit.intercept}
 

@@ -1,7 +1,7 @@
 """The tuned recipe: try a few ways to train a dense network by gradient descent, and keep the best.
 
-No fit from observations to targets sets a weight or feeds the network. Each is only rotated to its own principal
-components and scaled. The constants here were chosen on data seed 1, for ReLU and GELU networks together.
+Gradient descent alone links observations to targets. Beforehand, each side is only scaled and rotated to its own
+principal components. The constants here were chosen on data seed 1, for ReLU and GELU networks together.
 """
 
 import itertools
@@ -28,7 +28,7 @@ _RATE, _FASTEST_RATE, _SHORT_RUN = 0.01, 0.04, 200
 """A run of fewer steps takes larger ones, or it would not get past the linear part."""
 _HIDDEN_GAIN = 0.6
 _FOLDS, _FEWEST_JUDGES, _MOST_JUDGES = 5, 12, 1024
-"""A fifth of the samples judges a trial. Where those are too few to tell, further fifths are held out in turn."""
+"""A fifth of the samples judges an attempt. Where those are too few to tell, further fifths are held out in turn."""
 _OUT_OF_THE_RACE = 1.5
 """A way whose error is this many times the best gets no further fold."""
 
@@ -50,7 +50,7 @@ class Way:
     standardized: bool = False
     """Scale each sensor by its own deviation. It amplifies the noise of weak sensors, but heals mixed units."""
     share: float = 0.25
-    """Of the task's steps. Trials are short, and with few noisy samples stopping there is the best regularizer."""
+    """Of the task's steps. Attempts are short, and with few noisy samples stopping there is the best regularizer."""
 
     def __str__(self) -> str:
         details = {
