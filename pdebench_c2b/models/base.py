@@ -191,8 +191,9 @@ class Regressor(ABC):
 
 
 def units_of(values: Array, grid: Grid) -> Array:
-    """For each column of flat samples on `grid`, the deviation of its channel or field."""
-    deviations = np.sqrt(values.var(axis=0).reshape(-1, grid.quantities).mean(axis=0))
+    """For each column of flat samples on `grid`, the mean absolute deviation of its channel or field."""
+    # Under a standard deviation, a few outliers would shrink all the other values of their channel.
+    deviations = np.abs(values - values.mean(axis=0)).reshape(-1, grid.quantities).mean(axis=0)
     # A quantity that varies by rounding error alone must not be blown up.
     sizes = np.abs(values).reshape(-1, grid.quantities).max(axis=0)
     units = np.where(deviations > 1e-13 * sizes, deviations, np.where(sizes > 0, sizes, 1))
