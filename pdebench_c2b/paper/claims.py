@@ -133,7 +133,7 @@ def judge_power_law(line: Line) -> Finding:
         return Finding("no slope", reason="at rounding error")
     finding = _at_most(line.slope, line.slope_low, line.slope_high, 0)
     if max(errors) < min(_NEGLIGIBLE_ERROR, _FLAT_RATIO * min(errors)):
-        reason = f"flat at {percent(fmean(errors), 1)}: float32 training has nothing left to gain"
+        reason = f"flat at {percent(fmean(errors), 1)}: training limits it, not the data"
         return replace(finding, verdict="no power law", reason=reason)
     if np.corrcoef(np.log(list(line.cells)), np.log(errors))[0, 1] ** 2 < _STRAIGHT_ENOUGH:
         return replace(finding, verdict="not reproduced", reason="not straight")

@@ -6,7 +6,7 @@ from pdebench_c2b.results.leaderboard import Cell, Line
 from pdebench_c2b.results.records import DatasetRecord, Result, Trial
 
 DATA = DatasetRecord("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
-FLAT = "flat at 0.007%: float32 training has nothing left to gain"
+FLAT = "flat at 0.007%: training limits it, not the data"
 
 
 def line(errors_by_size):
