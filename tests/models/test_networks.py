@@ -117,6 +117,10 @@ def test_validation_keeps_groups_together_and_judges_on_enough_samples(small, mo
     assert len(held) == 12
 
 
+def test_a_short_run_takes_all_its_steps(small):
+    assert "stopped early" not in PCANet(steps=20).fit(small("heat-mesh64")).choice
+
+
 def test_fifteen_noisy_samples_are_enough_to_choose_well(small):
     data = small("heat-mesh64")
     train = training_set(data, 15, 0, 0.01, 0)

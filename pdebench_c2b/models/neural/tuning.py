@@ -119,7 +119,7 @@ def fit_tuned(task: Task) -> tuple[Encoder, Perceptron, Way]:
         best = winner([best, replace(best, standardized=True)])
         if best.name == WAYS[0].name:  # without jitter, the next ways would only repeat the curved one
             best = winner([best, replace(best, jitter=0)])
-        if winner([best, replace(best, share=0.5)]) != best:
+        if winner([replace(best, share=0.5), best]) != best:  # in a short run the two tie, and the first wins
             best = replace(best, share=1)
     encoder = encoders[best.standardized]
     return encoder, _descend(task, encoder, best, slice(None)), best
