@@ -74,11 +74,7 @@ def workers() -> None:
     """Two cores may share hardware, so two separate one-worker commands are also timed at once."""
     command("generate rte elliptic --test 64")
     rows = []
-    for line in (
-        "generate rte --train 20000",
-        "run --problem elliptic --model c2bnet",
-        "run --problem elliptic",
-    ):
+    for line in "generate rte --train 20000", "run --problem elliptic --model c2bnet --seeds 2":
         folder = "--data-dir" if line.startswith("generate") else "--results-dir"
         one, two, *apart = (
             f"{line} --workers {count} {folder} {tempfile.mkdtemp(dir='.')}" for count in "1211"

@@ -15,7 +15,7 @@ import click
 from pdebench_c2b.cli import checkpoints, datasets, studies
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.version import __version__
-from pdebench_c2b.runtime.console import printable
+from pdebench_c2b.runtime.console import keep_dropped_interrupt, printable
 
 
 class _Stop(click.ClickException):
@@ -98,5 +98,6 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.unraisablehook = keep_dropped_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop is as clean as Ctrl-C
     cli(prog_name="c2b-bench")

@@ -5,8 +5,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from typing import Any
 
 _LOG_INTERVAL_SECONDS = 10
+_dropped_interrupts: list[KeyboardInterrupt] = []
 
 
 def printable(text: object) -> str:
@@ -24,6 +26,14 @@ def notify(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def keep_dropped_interrupt(unraisable: Any) -> None:
+    """A `sys.unraisablehook`. Python drops a Ctrl-C that lands in a finalizer, so `progress` raises it again."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        _dropped_interrupts.append(KeyboardInterrupt())
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 @contextlib.contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished items: a bar on a terminal, an occasional line in a log."""
@@ -38,6 +48,8 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
 
     def advance(count: int) -> None:
         nonlocal done, logged
+        if _dropped_interrupts:
+            raise _dropped_interrupts.pop()
         done += count
         bar.advance(task, count)
         now = time.monotonic()

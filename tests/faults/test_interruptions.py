@@ -93,3 +93,13 @@ def test_two_commands_at_once_both_finish(empty, bench):
         "elliptic-mesh10.h5",
         "elliptic-mesh20.h5",
     ]
+
+
+def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_command(stocked, bench):
+    (stocked / "dropped.py").write_text(
+        "class Finalizer:\n  def __del__(self): raise KeyboardInterrupt\n"
+        "class Model:\n  def fit(*_): Finalizer()\n  predict = fit"
+    )
+    line = "run --problem heat --model dropped.py:Model --sizes 8 --seeds 3 --workers 1"
+    assert "Interrupted" in bench.finish(line, code=130)[1]
+    assert len(list((stocked / "results" / "trials").iterdir())) == 1
