@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import xarray
 
     from pdebench_c2b.data.pairs import Pairs
+    from pdebench_c2b.problems.physics import Physics
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,6 +34,8 @@ class Dataset(Layout):
     groups: Array | None = None
     """One integer for each row. Rows with the same one are copies or images of one sample, and a validation split
     keeps them together. The `train` that a model is given always has them."""
+    physics: "Physics | None" = None
+    """The equation, in the `train` of a model with `knows_the_pde`."""
 
     # Layout's comparison would call datasets with different samples equal.
     __eq__ = object.__eq__
