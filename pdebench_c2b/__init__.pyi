@@ -1,12 +1,16 @@
 from .api import TrialsFailedError as TrialsFailedError
+from .api import export_trials as export_trials
 from .api import leaderboard as leaderboard
 from .api import reproduce as reproduce
 from .api import run as run
+from .api import score as score
 from .api import transfer as transfer
+from .api import trials as trials
 from .bench.checkpoint import Checkpoint as Checkpoint
 from .bench.checkpoint import load_checkpoint as load_checkpoint
 from .bench.contracts import check_model as check_model
 from .bench.contracts import check_problem as check_problem
+from .bench.model_spec import tuned as tuned
 from .bench.training import finetune as finetune
 from .bench.training import predict as predict
 from .bench.training import train as train

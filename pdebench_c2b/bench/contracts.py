@@ -1,5 +1,6 @@
 """The checks that every built-in model and problem passes, for authors to run on their own."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec
-from pdebench_c2b.bench.trial import seed_everything
+from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec, seed_everything
+from pdebench_c2b.bench.scoring import can_sample
+from pdebench_c2b.bench.trial import training_curves
 from pdebench_c2b.core.errors import BenchError, blamed_on
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, Solved, solve_block
 from pdebench_c2b.models.base import FineTunable, checked_prediction, finetuned
+from pdebench_c2b.problems.physics import Physics
 from pdebench_c2b.runtime.pool import one_thread
 
 _SAMPLES, _TEST_SAMPLES = 24, 6
@@ -69,12 +72,22 @@ def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
     unseen = samples.observation[_SAMPLES:]
 
     def training_set(position: int) -> Dataset:
-        layout = dataclasses.replace(simulation.layout(mesh + position, _SAMPLES, 0), latent_names=())
+        layout = simulation.layout(mesh + position, _SAMPLES, 0)
+        layout = dataclasses.replace(
+            layout, provenance=dataclasses.replace(layout.provenance, noise=0.0), latent_names=()
+        )
         observation, target = (
             samples.observation[:_SAMPLES].copy(),
             samples.targets[position][:_SAMPLES].copy(),
         )
-        return Dataset(**vars(layout), observation=observation, target=target)
+        physics = Physics(simulation.problem, mesh + position) if spec.knows_the_pde else None
+        return Dataset(
+            **vars(layout),
+            observation=observation,
+            target=target,
+            groups=np.arange(_SAMPLES),
+            physics=physics,
+        )
 
     def fitted() -> Any:
         seed_everything(0)
@@ -86,7 +99,7 @@ def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
         shape = len(observation), *samples.targets[position].shape[1:]
         return checked_prediction(model.predict(observation.copy()), shape)
 
-    with one_thread():
+    with one_thread(), contextlib.chdir("."):
         first = fitted()
         prediction = predicted(first, unseen)
         _require(np.array_equal(predicted(first, unseen), prediction), f"{name}.predict is not repeatable.")
@@ -97,6 +110,13 @@ def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
         _require(
             np.array_equal(predicted(fitted(), unseen), prediction), f"{name}.fit is not fixed by its seed."
         )
+        training_curves(first)
+        if can_sample(first):
+            shape = len(unseen), 3, *prediction.shape[1:]
+            draws, again = (
+                checked_prediction(first.sample(unseen.copy(), 3, 0), shape, "sample") for _ in range(2)
+            )
+            _require(np.array_equal(draws, again), f"{name}.sample is not fixed by its seed.")
         if isinstance(first, FineTunable):
             predicted(finetuned(first, training_set(1), 0), unseen, 1)
             _require(

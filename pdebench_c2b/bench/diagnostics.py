@@ -1,17 +1,28 @@
-"""Measure what the paper's theory assumes of a dataset: its intrinsic dimension and projection error."""
+"""Measure a dataset, whatever the model: its intrinsic dimension, its projection error and its floor."""
+
+from collections.abc import Collection
 
 import numpy as np
 
-from pdebench_c2b.bench.metrics import METRICS, has_relative_error, relative_errors
+from pdebench_c2b.bench.metrics import NORMS, has_relative_error, relative_errors
+from pdebench_c2b.bench.pictures import picture_of
 from pdebench_c2b.bench.study_data import StudyData
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
 from pdebench_c2b.results.records import Diagnostics
+from pdebench_c2b.results.store import Store
 
 _MOST_SAMPLES = 1024
 _MOST_VALUES = 2**23
 _NEIGHBOURS = 5
 _BASIS_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+
+
+def measure_dataset(opened: StudyData, noises: Collection[float], store: Store) -> None:
+    """Store what is not yet known of a dataset, and of its floor at these noise levels."""
+    known = store.diagnostics(opened.data)
+    if opened.dataset.n_test and not (known and known.pictures):
+        store.save(diagnose(opened))
 
 
 def diagnose(opened: StudyData) -> Diagnostics:
@@ -25,7 +36,11 @@ def diagnose(opened: StudyData) -> Diagnostics:
     errors = projection_errors(train, test, dataset.target_grid, sizes) if len(test) else {}
     observation = dataset.train.observation[:_MOST_SAMPLES]
     dimension = intrinsic_dimension(observation / _units(observation, dataset.observation_grid))
-    return Diagnostics(opened.data, dimension, d_low, sizes if errors else [], errors)
+    pictures = {
+        role: picture_of(dataset.test.arrays[role][:1][0], grid, digits=4)
+        for role, grid in dataset.grids.items()
+    }
+    return Diagnostics(opened.data, dimension, d_low, sizes if errors else [], errors, pictures)
 
 
 def intrinsic_dimension(samples: Array) -> float | None:
@@ -49,7 +64,7 @@ def projection_errors(train: Array, test: Array, grid: Grid, sizes: list[int]) -
     mean = train.mean(axis=0)
     modes = principal_components((train - mean) * root, max(sizes))[1]
     scores = (test - mean) * root @ modes.T
-    errors: dict[str, list[float]] = {metric: [] for metric in (*METRICS, "zeta")}
+    errors: dict[str, list[float]] = {metric: [] for metric in (*NORMS, "zeta")}
     for size in sizes:
         projected = mean + scores[:, :size] @ modes[:size] / np.where(root > 0, root, np.inf)
         for metric, values in relative_errors(projected, test, grid).items():

@@ -10,7 +10,7 @@ from pdebench_c2b.data.layout import Metric
 from pdebench_c2b.models.base import checked_prediction
 from pdebench_c2b.models.numerics.linalg import blocks
 
-METRICS: tuple[str, ...] = get_args(Metric)
+NORMS: tuple[str, ...] = get_args(Metric)
 _VALUES_AT_ONCE = 2**16
 
 
@@ -28,7 +28,7 @@ def field_errors(prediction: Array, truth: Array, grid: Grid | Array) -> dict[st
     truth = np.asarray(truth, dtype=float)
     prediction, weights = checked_prediction(prediction, truth.shape), _weights_by_field(grid)
     require_nonzero(truth, grid)
-    errors = {metric: np.empty((len(truth), weights.shape[1])) for metric in METRICS}
+    errors = {metric: np.empty((len(truth), weights.shape[1])) for metric in NORMS}
     for field, weight in enumerate(weights.T):
         inside = slice(None) if weight.all() else weight > 0
         for rows in blocks(len(truth), max(1, _VALUES_AT_ONCE // len(weight))):
@@ -37,7 +37,7 @@ def field_errors(prediction: Array, truth: Array, grid: Grid | Array) -> dict[st
             )
             scale = np.abs(actual).max(axis=1, keepdims=True)  # keeps the squares within range in any units
             misfits, sizes = (_norms(values / scale, weight[inside]) for values in (guess - actual, actual))
-            for metric in METRICS:
+            for metric in NORMS:
                 errors[metric][rows, field] = misfits[metric] / sizes[metric]
     return errors
 

@@ -2,12 +2,20 @@
 
 import dataclasses
 import importlib
+import math
+import random
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, cast
 
+import numpy as np
+
+from pdebench_c2b.bench.metrics import has_relative_error, relative_errors
 from pdebench_c2b.core.errors import BenchError, blamed_on
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.limits import listed
 from pdebench_c2b.core.settings import (
     as_json,
     changed_settings,
@@ -17,9 +25,11 @@ from pdebench_c2b.core.settings import (
     parse_assignments,
     settings_of,
 )
+from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.models import MODELS
 from pdebench_c2b.models.base import Model
 from pdebench_c2b.models.neural.base import Device, Recipe
+from pdebench_c2b.models.search import MOST_CANDIDATES, Searched
 from pdebench_c2b.runtime.fingerprint import Fingerprint, fingerprint
 
 ModelLike: TypeAlias = str | type | Mapping[str, Any] | Model
@@ -33,12 +43,13 @@ class ModelSpec:
     name: str
     cls: type
     settings: dict[str, Any]
-    """Those that differ from the defaults; `version` covers the defaults."""
+    """Those that differ from the defaults; `version` covers the defaults. One that is searched is {"tune": values}."""
     version: str
     code: Fingerprint | None
     """Of a user's model; None for a built-in one."""
     device: Device = "auto"
     augment: bool = False
+    knows_the_pde: bool = False
 
     @classmethod
     def of(
@@ -58,7 +69,10 @@ class ModelSpec:
         with blamed_on(f"Building {plugin.name} without arguments"):
             if recipe != "tuned" and "recipe" in settings_of(plugin.cls()):
                 settings = {"recipe": recipe} | settings
-            changed = changed_settings(configure(plugin.cls, settings, plugin.name))
+            searched = _searched(plugin.cls, settings, plugin.name)
+            firsts = {key: (_candidates(value) or [value])[0] for key, value in settings.items()}
+            configured: object = configure(plugin.cls, firsts, plugin.name)
+            changed = changed_settings(configured) | searched
             as_json(changed)
             code = None if plugin.name in MODELS.built_in else fingerprint(plugin)
         version = code.version if code else str(cast(Any, plugin.cls).version)
@@ -66,7 +80,8 @@ class ModelSpec:
             from pdebench_c2b.models.augment import VERSION
 
             version += f"+a{VERSION}"
-        return cls(plugin.name, plugin.cls, changed, version, code, device, augment)
+        knows_the_pde = getattr(configured, "knows_the_pde", False) is True
+        return cls(plugin.name, plugin.cls, changed, version, code, device, augment, knows_the_pde)
 
     def import_torch_if_used(self) -> None:
         """Before it is seeded and held to one thread, even if the model imports it only inside `fit`."""
@@ -74,15 +89,76 @@ class ModelSpec:
             importlib.import_module("torch")
 
     def build(self) -> Any:
-        """A new, unfitted model on its device, wrapped in the augmentation if that was asked for."""
-        model = self.cls(**self.settings)
-        if hasattr(model, "use_device"):
-            model.use_device(self.device)
+        """A new, unfitted model on its device, wrapped in the search and the augmentation that were asked for."""
+        candidates = {key: value["tune"] for key, value in self.settings.items() if _is_search(value)}
+        model = self._bare({key: values[0] for key, values in candidates.items()})
+        if candidates:
+            model = Searched(self._candidate, candidates, _validation_error, model)
         if not self.augment:
             return model
         from pdebench_c2b.models.augment import Augmented
 
         return Augmented(model)
+
+    def _bare(self, chosen: Mapping[str, Any]) -> Any:
+        model = self.cls(**(self.settings | dict(chosen)))
+        if hasattr(model, "use_device"):
+            model.use_device(self.device)
+        return model
+
+    def _candidate(self, chosen: Mapping[str, Any], seed: int) -> Any:
+        seed_everything(seed)  # so that the winner is the very model that its settings name
+        return self._bare(chosen)
+
+
+def tuned(model: ModelLike, **candidates: Any) -> dict[str, Any]:
+    """`model`, with each given setting chosen from its list of values on a fifth of the training samples."""
+    name, settings = _split(model)
+    return {"name": name, **settings, **{key: {"tune": listed(values)} for key, values in candidates.items()}}
+
+
+def seed_everything(seed: int) -> None:
+    """Make a model repeatable even if it draws from the global generators."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def _is_search(value: Any) -> bool:
+    return isinstance(value, Mapping) and list(value) == ["tune"]
+
+
+def _candidates(value: Any) -> list[Any]:
+    """The values to search, written as "8|16" or {"tune": [8, 16]}; none for an ordinary setting."""
+    if _is_search(value):
+        if not (values := listed(value["tune"])):
+            raise BenchError("A list of values to search is empty; add to it, or leave it out.")
+        return values
+    return [each.strip() for each in value.split("|")] if isinstance(value, str) and "|" in value else []
+
+
+def _searched(cls: type, settings: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Each setting that has several candidates, under its own name, with their values checked."""
+    lists = {typed: values for typed, value in settings.items() if (values := _candidates(value))}
+    if (count := math.prod(map(len, lists.values()))) > MOST_CANDIDATES:
+        raise BenchError(f"The search of {name} has {count} combinations; keep at most {MOST_CANDIDATES}.")
+    firsts, searched = dict(settings) | {typed: values[0] for typed, values in lists.items()}, {}
+    for typed, values in lists.items():
+        built = [settings_of(configure(cls, firsts | {typed: value}, name)) for value in values]
+        key = next((key for key in built[0] if any(each[key] != built[0][key] for each in built)), None)
+        if key is not None:
+            searched[key] = {"tune": listed(each[key] for each in built)}
+    return searched
+
+
+def _validation_error(prediction: Array, truth: Array, data: Dataset) -> float:
+    counted = has_relative_error(truth, data.target_grid)
+    if not counted.any():
+        raise BenchError("The held-out targets are all zero, so they have no relative error; raise n.")
+    return float(
+        relative_errors(prediction[counted], truth[counted], data.target_grid)[data.provenance.metric].mean()
+    )
 
 
 def _split(model: ModelLike) -> tuple[str | type, dict[str, Any]]:

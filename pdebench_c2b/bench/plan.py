@@ -1,22 +1,22 @@
 """The trials that a study asks for, and the place where they are computed."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from msgspec import structs
 
+from pdebench_c2b.bench.checkpoint import require_savable
 from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec
-from pdebench_c2b.bench.protocol import scored_observations, training_set
 from pdebench_c2b.bench.study import Study
 from pdebench_c2b.bench.study_data import StudyData
 from pdebench_c2b.bench.trial import Job
 from pdebench_c2b.core.limits import listed
 from pdebench_c2b.core.settings import as_json
 from pdebench_c2b.models.neural.base import Device
-from pdebench_c2b.results.records import Transfer, Trial
+from pdebench_c2b.results.records import Keep, Transfer, Trial
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.pool import Pool
 
@@ -29,12 +29,16 @@ class Workplace:
     store: Store
     pool: Pool
     device: Device = "auto"
+    debug: bool = False
+    """Run in this process, let errors through, and reuse nothing."""
 
     def model(self, model: ModelLike, study: Study) -> ModelSpec:
         """`model` as `study` trains it here."""
         spec = ModelSpec.of(model, study.recipe, self.device, study.augment)
         if self.pool.scheduler is None:
             spec.build()  # refuses a device that this machine lacks
+        if "models" in listed(study.keep):
+            require_savable(spec.cls, spec.name)
         return spec
 
 
@@ -73,26 +77,36 @@ class Curve:
                 augment=model.augment,
                 test_noise=0.0 if is_measured and noise else None,
             )
-            yield [structs.replace(trial, transfer=each) for each in transfers]
+            variants = with_corruptions(trial, study)
+            yield [structs.replace(variant, transfer=each) for each in transfers for variant in variants]
 
     def fit_bytes(self, n: int) -> int:
         """The size of the samples that one job at `n` carries."""
         dataset = self.trained_on.dataset
         return (n + dataset.n_test) * dataset.sample_bytes
 
-    def job(self, trials: list[Trial]) -> Job:
-        """One group of `fits`, with its own noisy copies of the samples."""
-        trial, scored = trials[0], (self.scored or self.trained_on).dataset
+    def job(self, trials: list[Trial], keep: Collection[Keep] = (), debug: bool = False) -> Job:
+        """One group of `fits`, with its own noisy copies of the training samples."""
+        trial, old, knows = trials[0], self.pretrained_on, self.model.knows_the_pde
         draw = trial.seed, trial.noise, trial.label_noise
-        old = self.pretrained_on
         return Job(
             trials,
             self.model,
-            training_set(self.trained_on.dataset, trial.n, *draw),
-            scored_observations(
-                scored, trial.seed, trial.noise if trial.test_noise is None else trial.test_noise
-            ),
-            scored.test.target[:],
-            scored.target_grid,
-            training_set(old.dataset, self.pretrain or trial.n, *draw) if old else None,
+            self.trained_on.training_set((trial.n, *draw), knows),
+            (self.scored or self.trained_on).test,
+            old.training_set((self.pretrain or trial.n, *draw), knows) if old else None,
+            keep,
+            self.study.time_limit,
+            debug,
         )
+
+
+def with_corruptions(trial: Trial, study: Study) -> list[Trial]:
+    """`trial`, and one more for each level of each corruption. They are not combined, so each gives a curve."""
+    noises = [level for level in listed(study.test_noise) if level != trial.scored_noise]
+    return [
+        trial,
+        *(structs.replace(trial, test_noise=None if level == trial.noise else level) for level in noises),
+        *(structs.replace(trial, missing=level) for level in listed(study.missing) if level),
+        *(structs.replace(trial, outliers=level) for level in listed(study.outliers) if level),
+    ]

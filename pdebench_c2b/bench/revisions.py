@@ -8,6 +8,7 @@ from typing import cast
 
 from msgspec import structs
 
+from pdebench_c2b.bench.metrics import NORMS
 from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.plan import Curve, Workplace
 from pdebench_c2b.bench.trial import run_job
@@ -57,7 +58,7 @@ class _Check:
             return trial.data.key, trial.test_data and trial.test_data.key, trial.protocol, trial.curve_key
 
         wanted = {method(structs.replace(trial, version=version)) for trial in next(curve.fits())}
-        found = [result for result in self.stored if method(result.trial) in wanted]
+        found = [each for each in self.stored if method(each.trial) in wanted and not each.trial.corruption]
         found.sort(key=lambda result: (result.trial.seed, result.trial.noise))
         return [end(found, key=lambda result: result.trial.n) for end in (min, max)] if found else []
 
@@ -72,8 +73,7 @@ class _Check:
         return is_declared and not _agree(self._refit(curve, trial), fresh)
 
     def _refit(self, curve: Curve, trial: Trial) -> Result:
-        # A count of 1 would run it here, where it could change the class that the workers are sent.
-        [(_, records)] = self.workplace.pool.map(run_job, [curve.job([trial])], count=2)
+        [(_, records)] = self.workplace.pool.map(run_job, [curve.job([trial])], count=1)
         if isinstance(records, WorkerError):
             return Result(trial, failure=str(records))
         return cast(Result, records[-1])
@@ -94,7 +94,9 @@ def _revision(model: ModelSpec, taken: set[str], check: _Check) -> str:
 
 
 def _agree(ours: Result, theirs: Result) -> bool:
-    pairs = ((ours.errors.get(metric, math.nan), error) for metric, error in theirs.errors.items())
+    # Rounding can move a whole cell in or out of an interval, and the misfit is computed only on demand.
+    compared = [metric for metric in (*NORMS, "crps") if metric in theirs.errors]
+    pairs = ((ours.errors.get(metric, math.nan), theirs.errors[metric]) for metric in compared)
     return all(math.isclose(*pair, rel_tol=_SAME_ERROR, abs_tol=ROUNDING_ERROR) for pair in pairs)
 
 

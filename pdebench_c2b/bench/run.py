@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
-from pdebench_c2b.bench.diagnostics import diagnose
+from pdebench_c2b.bench.diagnostics import measure_dataset
+from pdebench_c2b.bench.metrics import NORMS
 from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.plan import Curve, Workplace
 from pdebench_c2b.bench.revisions import with_confirmed_versions
@@ -17,7 +18,8 @@ from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.limits import listed, require_memory
 from pdebench_c2b.data.simulation import Simulation, problem_list
 from pdebench_c2b.problems import PAPER_PROBLEMS
-from pdebench_c2b.results.records import Result, Trial
+from pdebench_c2b.results.records import Keep, Result, Trial, keepable
+from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import notify, progress
 from pdebench_c2b.runtime.files import as_path, require_writable
 from pdebench_c2b.runtime.fingerprint import UNVERSIONED
@@ -30,11 +32,20 @@ DEFAULT_MODELS = ("c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean")
 
 def run_studies(studies: Sequence[Study], workplace: Workplace) -> list[Result]:
     """The result of every trial of `studies`. Missing datasets are generated, and missing trials computed."""
+    return complete(curves_of(studies, workplace), workplace)
+
+
+def curves_of(studies: Sequence[Study], workplace: Workplace) -> list[Curve]:
+    """Check the studies, generate their missing datasets, and pair each model with each dataset."""
     plans = [_Plan.of(study, workplace) for study in studies]  # all is checked before anything is generated
-    for wanted in (each for plan in plans for each in plan.wanted):
-        wanted.provide(workplace.pool)
-    opened = {path: StudyData.open(path) for path in {path for plan in plans for path in plan.sizes}}
-    return complete([curve for plan in plans for curve in plan.curves(opened)], workplace)
+    opened: dict[Path, StudyData] = {}
+    for plan in plans:
+        for wanted in plan.wanted:
+            wanted.provide(workplace.pool)
+    for plan in plans:
+        problems = problem_list(plan.study.problems)
+        opened |= {path: StudyData.open(path, problems=problems) for path in plan.sizes if path not in opened}
+    return [curve for plan in plans for curve in plan.curves(opened)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,11 @@ class _Plan:
 
     def curves(self, opened: dict[Path, StudyData]) -> Iterator[Curve]:
         test_dataset = self.study.test_dataset
-        other = None if test_dataset is None else StudyData.open(as_path(test_dataset))
+        other = (
+            None
+            if test_dataset is None
+            else StudyData.open(as_path(test_dataset), (), problem_list(self.study.problems))
+        )
         for path, sizes in self.sizes.items():
             own = opened[path]
             scored = None if other is None or other.data.key == own.data.key else other
@@ -68,22 +83,18 @@ class _Plan:
 
 
 def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
-    """The result of every trial of `curves`. A stored one is reused, unless it failed or has no version."""
-    store, curves = workplace.store, with_confirmed_versions(curves, workplace)
+    """The result of every trial of `curves`. A stored one is reused, unless it failed or lacks what is asked for."""
+    store = workplace.store
+    curves = curves if workplace.debug else with_confirmed_versions(curves, workplace)
     results: dict[str, Result | None] = {}
     missing: list[tuple[Curve, list[Trial]]] = []
     for curve in curves:
-        is_versioned = curve.model.code is None or curve.model.code.version != UNVERSIONED
         for trials in curve.fits():
             stored = {trial.name: store.result(trial) for trial in trials if trial.name not in results}
             results |= stored
-            needed = {
-                name
-                for name, result in stored.items()
-                if result is None or result.failure or not is_versioned
-            }
-            if needed:
-                missing.append((curve, [trial for trial in trials if trial.name in needed]))
+            new = (trial for trial in trials if trial.name in stored)
+            if needed := [trial for trial in new if not _is_reusable(stored[trial.name], curve, workplace)]:
+                missing.append((curve, needed))
     count = sum(len(trials) for _, trials in missing)
     notify(f"{len(results)} trials: {len(results) - count} stored, {count} to run")
     if missing:
@@ -91,29 +102,48 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
         for curve, (trial, *_) in missing:
             size = _COPIES_IN_FLIGHT * curve.fit_bytes(trial.n)
             require_memory(size, f"Training at n = {trial.n}", "ask for smaller sizes")
-    for opened in {curve.trained_on.data.key: curve.trained_on for curve in curves}.values():
-        if store.diagnostics(opened.data) is None and opened.dataset.n_test:
-            store.save(diagnose(opened))
-    tasks = (curve.job(trials) for curve, trials in missing)
+    for key, opened in {curve.trained_on.data.key: curve.trained_on for curve in curves}.items():
+        own = (curve for curve in curves if curve.trained_on.data.key == key and curve.scored is None)
+        measure_dataset(
+            opened, {trial.scored_noise for curve in own for fit in curve.fits() for trial in fit}, store
+        )
+    jobs = (curve.job(trials, _to_keep(curve, trials, store), workplace.debug) for curve, trials in missing)
     reported: set[tuple[str, str]] = set()
     with (
         progress("Training", count) as advance,
-        contextlib.closing(workplace.pool.map(run_job, tasks, len(missing))) as outcomes,
+        contextlib.closing(workplace.pool.map(run_job, jobs, len(missing))) as outcomes,
     ):
         for job, outcome in outcomes:
-            if isinstance(outcome, WorkerError):
-                outcome = [Result(trial, failure=str(outcome)) for trial in job.trials]
-            for result in outcome:
-                store.save(result)
-                if not isinstance(result, Result):
+            for record in job.failed(str(outcome)) if isinstance(outcome, WorkerError) else outcome:
+                if not isinstance(record, Result):
+                    store.save(record)
                     continue
-                trial = result.trial
-                results[trial.name] = result
-                if result.failure and (trial.model, result.failure) not in reported:
-                    reported.add((trial.model, result.failure))
-                    notify(f"{trial.model} failed on {trial.data.problem} at n = {trial.n}: {result.failure}")
+                trial, failure, earlier = record.trial, record.failure, results[record.trial.name]
+                # A stored success outlives a failure to compute it again, as under a new time limit.
+                if not (failure and earlier and not earlier.failure and trial.version != UNVERSIONED):
+                    store.save(record)
+                results[trial.name] = record
+                if failure and (trial.model, failure) not in reported:
+                    reported.add((trial.model, failure))
+                    notify(f"{trial.model} failed on {trial.data.problem} at n = {trial.n}: {failure}")
             advance(len(job.trials))
     return [result for result in results.values() if result is not None]
+
+
+def _is_reusable(result: Result | None, curve: Curve, workplace: Workplace) -> bool:
+    code, study = curve.model.code, curve.study
+    if result is None or result.failure or workplace.debug or (code and code.version == UNVERSIONED):
+        return False
+    # Older results hold the norms alone.
+    if isinstance(study.metric, str) and study.metric.lower() not in NORMS and "psnr" not in result.errors:
+        return False
+    return all(workplace.store.has(result.trial, kind) for kind in keepable(result.trial, listed(study.keep)))
+
+
+def _to_keep(curve: Curve, trials: list[Trial], store: Store) -> set[Keep]:
+    """What the study asks for, and what is there already: a kept file must be that of the stored result."""
+    present = {kind for kind in get_args(Keep) if any(store.has(trial, kind) for trial in trials)}
+    return present | set(listed(curve.study.keep))
 
 
 def _wanted(study: Study, folder: Path) -> list[Wanted]:

@@ -1,24 +1,28 @@
 """A study's description, from arguments or a TOML file."""
 
 import dataclasses
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from pdebench_c2b.bench.model_spec import ModelLike
 from pdebench_c2b.core.errors import BenchError
-from pdebench_c2b.core.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, whole_number
+from pdebench_c2b.core.limits import MAX_SAMPLES, MAX_SEEDS, listed, noise_level, share, whole_number
 from pdebench_c2b.core.settings import choice, flag
 from pdebench_c2b.data.simulation import ProblemLike
 from pdebench_c2b.models.neural.base import Recipe
+from pdebench_c2b.results.predictions import MetricLike
+from pdebench_c2b.results.records import Keep
 from pdebench_c2b.runtime.files import PathLike, as_path, existing_file
 
 T = TypeVar("T")
 OneOrMore: TypeAlias = T | Iterable[T] | None
 
-_LISTS = "models", "problems", "datasets", "mesh", "sizes", "noise"
+_LISTS = "models", "problems", "datasets", "mesh", "sizes", "noise", "test_noise", "missing", "outliers"
 _SINGULARS = {"model": "models", "problem": "problems", "dataset": "datasets", "size": "sizes"}
 
 
@@ -41,6 +45,13 @@ class Study:
     data_seed: int = 0
     train: int | None = None
     test: int | None = None
+    test_noise: OneOrMore[float] = None
+    missing: OneOrMore[float] = None
+    outliers: OneOrMore[float] = None
+    keep: OneOrMore[Keep] = None
+    time_limit: float | None = None
+    metric: MetricLike | None = None
+    """What the leaderboard shows."""
 
     def __post_init__(self) -> None:
         lists = {key: listed(getattr(self, key)) for key in _LISTS if getattr(self, key) is not None}
@@ -51,14 +62,28 @@ class Study:
             "seeds": whole_number("seeds", self.seeds, 1, MAX_SEEDS),
             "noise": [noise_level("noise", level) for level in lists.get("noise", [])] or None,
             "label_noise": noise_level("label_noise", self.label_noise),
+            "test_noise": [noise_level("test_noise", level) for level in lists.get("test_noise", [])] or None,
+            **{
+                key: [share(key, level) for level in lists.get(key, [])] or None
+                for key in ("missing", "outliers")
+            },
+            "keep": _kinds(self.keep),
             "recipe": choice("recipe", self.recipe, Recipe),
             "augment": flag("augment", self.augment),
         }
         for key in "train", "test":
             if getattr(self, key) is not None:
                 whole_number(key, getattr(self, key), 1, MAX_SAMPLES)
+        limit = self.time_limit
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not limit > 0):
+            raise BenchError(f"time_limit must be a number of seconds above 0, not {limit!r}.")
         for key, value in clean.items():
             object.__setattr__(self, key, value)
+
+
+def _kinds(keep: OneOrMore[Keep]) -> list[Keep]:
+    words = [word for each in listed(keep) for word in re.split(r"[,;\s]+", str(each)) if word]
+    return listed(choice("keep", word, Keep) for word in words)
 
 
 def read_studies(path: PathLike, overrides: Mapping[str, Any]) -> list[Study]:
@@ -107,6 +132,8 @@ def _fields(table: object, folder: Path) -> dict[str, Any]:
     # Paths start at the study file, so that it runs from any folder.
     for key in fields.keys() & {"models", "problems"}:
         fields[key] = [_beside(folder, item) for item in listed(fields[key])]
+    if "metric" in fields:
+        fields["metric"] = _beside(folder, fields["metric"])
     if "datasets" in fields:
         fields["datasets"] = [folder / as_path(item) for item in listed(fields["datasets"])]
     if "test_dataset" in fields:

@@ -1,8 +1,9 @@
 """The datasets of a study: found or generated, checked, and described for the records."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,16 +11,20 @@ from typing import Any, Self
 import numpy as np
 
 from pdebench_c2b.bench.metrics import require_nonzero
+from pdebench_c2b.bench.protocol import training_set
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import listed
+from pdebench_c2b.core.settings import as_json, changed_settings
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.file import load, read_layout, sample_blocks
 from pdebench_c2b.data.generate import planned_files, write_files
 from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN, Layout
 from pdebench_c2b.data.repeats import sketch
-from pdebench_c2b.data.simulation import ProblemLike, Simulation
+from pdebench_c2b.data.simulation import ProblemLike, Simulation, problem_of
 from pdebench_c2b.data.splits import held_out
+from pdebench_c2b.problems import Problem
+from pdebench_c2b.problems.physics import Physics
 from pdebench_c2b.results.records import DatasetRecord, Region
 from pdebench_c2b.runtime.console import notify
 from pdebench_c2b.runtime.files import PathLike, as_path, existing_file
@@ -34,17 +39,25 @@ _SKETCHED_SAMPLES = 16
 class StudyData:
     """An open dataset, with the record of it that each trial stores."""
 
+    path: Path
     dataset: Dataset
     data: DatasetRecord
+    problem: Problem | None
+    """The one that made it, where that is known and the targets are whole."""
 
     @classmethod
-    def open(cls, path: Path, region: Region = ()) -> Self:
-        """Read and check a file. With a `region`, its targets are cropped to that box."""
+    def open(cls, path: Path, region: Region = (), problems: Iterable[ProblemLike] = ()) -> Self:
+        """Read and check a file. With a `region`, its targets are cropped to that box.
+
+        `problems` are those that the user named, one of which may have made it.
+        """
         dataset = load(path, lazy=existing_file(path).stat().st_size > _IN_MEMORY_BYTES)
         if region:
             grid, index = dataset.target_grid.crop(region)
             dataset = replace(dataset, target=dataset.target[:][index], target_grid=grid)
         provenance = dataset.provenance
+        problem = problem_of(provenance, problems)
+        changed = as_json(changed_settings(problem)) if problem else {}
         record = DatasetRecord(
             checksum=dataset.checksum,
             file=path.name,
@@ -58,8 +71,26 @@ class StudyData:
             region=region,
             n_test=dataset.n_test,
             discretization_error=provenance.discretization_error,
+            settings=changed | ({"seed": provenance.seed} if provenance.seed else {}),
         )
-        return cls(dataset, record)
+        return cls(path, dataset, record, None if region else problem)
+
+    def training_set(self, draw: tuple[int, int, float, float], with_physics: bool) -> Dataset:
+        """The protocol's samples for (n, seed, noise, label noise), and the equation for a model that knows it."""
+        samples, mesh = training_set(self.dataset, *draw), self.dataset.provenance.mesh
+        return (
+            replace(samples, physics=Physics(self.problem, mesh))
+            if with_physics and self.problem
+            else samples
+        )
+
+    @functools.cached_property
+    def test(self) -> Dataset:
+        """The test samples in memory, without their latents."""
+        test = self.dataset.test
+        return replace(
+            test, observation=test.observation[:], target=test.target[:], latent=None, latent_names=()
+        )
 
     def require_scorable(self) -> None:
         """Refuse a test split that is empty, has a vanishing target or repeats training samples."""

@@ -2,25 +2,27 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint
+from pdebench_c2b.bench.checkpoint import Checkpoint, Training, load_checkpoint, require_savable
 from pdebench_c2b.bench.metrics import has_relative_error
-from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec
-from pdebench_c2b.bench.protocol import scored_observations, training_set
+from pdebench_c2b.bench.model_spec import ModelLike, ModelSpec, seed_everything
+from pdebench_c2b.bench.protocol import scored_observations
+from pdebench_c2b.bench.scoring import Score
 from pdebench_c2b.bench.study_data import StudyData, training_sizes
-from pdebench_c2b.bench.trial import score
-from pdebench_c2b.core.errors import BenchError
-from pdebench_c2b.core.grid import Array
-from pdebench_c2b.core.limits import MAX_SAMPLES, MAX_SEED, noise_level, whole_number
+from pdebench_c2b.core.errors import BenchError, blamed_on
+from pdebench_c2b.core.grid import Array, require_same_sensors
+from pdebench_c2b.core.limits import MAX_SAMPLES, MAX_SEED, listed, noise_level, whole_number
 from pdebench_c2b.core.settings import choice, settings_of
 from pdebench_c2b.data.dataset import Dataset
+from pdebench_c2b.data.simulation import ProblemLike
 from pdebench_c2b.models.augment import Augmented
-from pdebench_c2b.models.base import checked_prediction
+from pdebench_c2b.models.base import FineTunable, finetuned
 from pdebench_c2b.models.neural.base import Device, Recipe
-from pdebench_c2b.models.neural.basis_network import BasisNetwork
 from pdebench_c2b.runtime.files import (
     PathLike,
     already_exists,
@@ -44,18 +46,27 @@ def train(
     recipe: Recipe = "tuned",
     augment: bool = False,
     device: Device = "auto",
+    problem: ProblemLike | None = None,
     force: bool = False,
 ) -> Checkpoint:
-    """Fit a built-in model as a trial would, by default to all training samples, and save it as `out`."""
+    """Fit a model as a trial would, by default to all training samples, and save it as `out`.
+
+    `problem` names your own problem, if it made the dataset and the model needs its equation.
+    """
     spec = ModelSpec.of(model, choice("recipe", recipe, Recipe), choice("device", device, Device), augment)
-    if spec.code is not None:
-        raise BenchError(
-            f"Only built-in models have checkpoints, as a file never names code to load; {spec.name} is not one."
-        )
-    samples, training = _training(spec, dataset, n, seed, noise, label_noise)
+    if out is not None:
+        require_savable(spec.cls, spec.name)
+    samples, training = _training(spec, dataset, problem, n, seed, noise, label_noise)
     spec.import_torch_if_used()
-    unfitted = Checkpoint(spec.name, spec.build(), (training,), samples.observed_range)
-    return _kept(unfitted, lambda: unfitted.model.fit(samples, training.seed), out, force)
+    if spec.code:
+        seed_everything(training.seed)
+    planned = Checkpoint.planned(spec, samples, training)
+
+    def fit() -> Any:
+        planned.model.fit(samples, training.seed)
+        return planned.model
+
+    return _kept(planned, fit, out, force)
 
 
 def finetune(
@@ -68,27 +79,32 @@ def finetune(
     noise: float | None = None,
     label_noise: float = 0.0,
     device: Device = "auto",
+    model: ModelLike | None = None,
+    problem: ProblemLike | None = None,
     force: bool = False,
 ) -> Checkpoint:
-    """Adapt a trained model to a dataset with the same sensors and another mesh. The original is not changed.
+    """Adapt a trained model to a dataset with the same sensors, and often another mesh. The original is not changed.
 
-    A model that was trained with `augment` is fine-tuned with it.
+    A model that was trained with `augment` is fine-tuned with it. `model` and `problem` are as for `load_checkpoint`.
     """
-    parent = _loaded(checkpoint)
-    model, augment = copy.copy(parent.regressor), parent.model is not parent.regressor
-    if not isinstance(model, BasisNetwork):
-        raise BenchError(
-            f"{parent.name} cannot be fine-tuned; train it anew, or use c2bnet, pcanet or deeponet."
-        )
-    model.use_device(choice("device", device, Device))
-    spec = ModelSpec.of(parent.name, augment=augment)
-    # Only a plain fine-tuning descends, and torch must load before its threads are set.
-    if model.recipe == "plain":
+    parent = _loaded(checkpoint, model, problem)
+    bare, augment = copy.copy(parent.regressor), isinstance(parent.model, Augmented)
+    if not isinstance(bare, FineTunable):
+        remedy = "use c2bnet, pcanet or deeponet" if parent.probe is None else "give it a method finetune"
+        raise BenchError(f"{parent.name} cannot be fine-tuned; train it anew, or {remedy}.")
+    if hasattr(bare, "use_device"):
+        bare.use_device(choice("device", device, Device))
+    spec = ModelSpec.of(model or type(bare), augment=augment)
+    # Of our networks, only a plain one descends here. torch must load before its threads are set.
+    if spec.code or getattr(bare, "recipe", "") == "plain":
         spec.import_torch_if_used()
-    samples, training = _training(spec, dataset, n, seed, noise, label_noise)
-    adaptable: BasisNetwork | Augmented = Augmented(model) if augment else model
-    planned = Checkpoint(parent.name, adaptable, (*parent.history, training), parent.training_range)
-    return _kept(planned, lambda: adaptable.finetune(samples, training.seed), out, force)
+    samples, training = _training(spec, dataset, problem, n, seed, noise, label_noise)
+    require_same_sensors(parent.layout.observation_grid, samples.observation_grid)
+    if spec.code:
+        seed_everything(training.seed)
+    adaptable = Augmented(bare) if augment else bare
+    planned = replace(parent, model=adaptable, layout=samples.layout, history=(*parent.history, training))
+    return _kept(planned, lambda: finetuned(adaptable, samples, training.seed), out, force)
 
 
 def predict(
@@ -96,6 +112,8 @@ def predict(
     observations: Array | Dataset | PathLike,
     *,
     out: PathLike | None = None,
+    model: ModelLike | None = None,
+    problem: ProblemLike | None = None,
     force: bool = False,
     extrapolate: bool = False,
     key: str | None = None,
@@ -107,18 +125,17 @@ def predict(
     """Targets for an array or a file of observations, saved as `out` (.npy, .npz, .mat or .csv) if it is given.
 
     The arguments from `key` on say how to read a file, as for `import_dataset`. Observations far outside
-    the training range are refused, unless `extrapolate` is set.
+    the training range are refused, unless `extrapolate` is set. `model` and `problem` are as for `load_checkpoint`.
     """
     from pdebench_c2b.data.exchange.export import prediction_writer
     from pdebench_c2b.data.exchange.observations import read_observations
 
-    kept = _loaded(checkpoint)
-    model, known = kept.model, None if extrapolate else kept.training_range
-    mesh = model.layout.target_grid
+    kept = _loaded(checkpoint, model, problem)
+    mesh, known = kept.layout.target_grid, None if extrapolate else kept.training_range
     write = None if out is None else prediction_writer(as_path(out))
     values = read_observations(
         observations,
-        model.layout,
+        kept.layout,
         key,
         sample_axis,
         training_range=known,
@@ -126,8 +143,8 @@ def predict(
         row_labels=row_labels,
         decimal=decimal,
     )
-    with one_thread():
-        prediction = checked_prediction(model.predict(values), (len(values), *mesh.shape))
+    with _contained():
+        prediction = kept.predict(values)
     if out is not None and write is not None:
         with output_file(as_path(out), force) as temporary:
             write(temporary, prediction, mesh)
@@ -140,47 +157,64 @@ def error_on(checkpoint: Checkpoint, dataset: PathLike) -> float | None:
     truth = data.test.target[:]
     if not len(truth) or not has_relative_error(truth, data.target_grid).all():
         return None
-    with one_thread():
-        observation = scored_observations(data, training.seed, training.noise)
-        return float(
-            score(checkpoint.model, observation, truth, data.target_grid)
-            .errors[data.provenance.metric]
-            .mean()
+    with _contained():
+        prediction = checkpoint.predict(scored_observations(data, training.seed, training.noise))
+    return float(Score.of(prediction, truth, data.target_grid).errors[data.provenance.metric].mean())
+
+
+def _loaded(
+    checkpoint: Checkpoint | PathLike, model: ModelLike | None, problem: ProblemLike | None
+) -> Checkpoint:
+    with _contained():
+        return (
+            checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint, model, problem)
         )
 
 
-def _loaded(checkpoint: Checkpoint | PathLike) -> Checkpoint:
-    return checkpoint if isinstance(checkpoint, Checkpoint) else load_checkpoint(checkpoint)
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """A model runs on one thread, prints to standard error, and cannot move the files that we write after it."""
+    with one_thread(), contextlib.redirect_stdout(sys.stderr), contextlib.chdir("."):
+        yield
 
 
 def _training(
-    spec: ModelSpec, dataset: PathLike, n: int | None, seed: int, noise: float | None, label_noise: float
+    spec: ModelSpec,
+    dataset: PathLike,
+    problem: ProblemLike | None,
+    n: int | None,
+    seed: int,
+    noise: float | None,
+    label_noise: float,
 ) -> tuple[Dataset, Training]:
-    opened = StudyData.open(as_path(dataset))
+    opened = StudyData.open(as_path(dataset), problems=listed(problem))
     data = opened.dataset
     n = max(data.n_train, 1) if n is None else whole_number("n", n, 1, MAX_SAMPLES)
     training_sizes(Path(dataset), data, [n])
     noise = noise_level("noise", data.provenance.noise if noise is None else noise)
     draw = n, whole_number("seed", seed, 0, MAX_SEED), noise, noise_level("label_noise", label_noise)
-    return training_set(data, *draw), Training(spec.version, opened.data, *draw)
+    return opened.training_set(draw, spec.knows_the_pde), Training(spec.version, opened.data, *draw)
 
 
 def _kept(planned: Checkpoint, fit: Callable[[], Any], out: PathLike | None, force: bool) -> Checkpoint:
     """Settle what happens to `out` before the training, not after it."""
     if out is not None and as_path(out).is_file() and not force:
+        # A version covers all of a built-in model, but not what a user's model reads as it runs.
         with contextlib.suppress(BenchError):  # whatever else is there, it is not this checkpoint
-            if _identity(found := load_checkpoint(out)) == _identity(planned):
+            if planned.probe is None and _identity(found := load_checkpoint(out)) == _identity(planned):
                 return found
         raise already_exists(as_path(out))
     if out is not None:
         require_file_name(as_path(out))
         require_writable(as_path(out).parent)
-    with one_thread():
-        checkpoint = Checkpoint(planned.name, fit(), planned.history, planned.training_range)
+    with _contained(), blamed_on(f"Training {planned.name}"):
+        checkpoint = replace(planned, model=fit())
     if out is not None:
-        checkpoint.save(out, force)
+        with _contained():
+            checkpoint.save(as_path(out).absolute(), force)
     return checkpoint
 
 
 def _identity(checkpoint: Checkpoint) -> tuple[object, ...]:
-    return checkpoint.name, settings_of(checkpoint.regressor), checkpoint.history
+    is_searched = isinstance(getattr(checkpoint.model, "candidates", None), dict)
+    return checkpoint.name, is_searched or settings_of(checkpoint.regressor), checkpoint.history

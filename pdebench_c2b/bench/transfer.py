@@ -50,7 +50,8 @@ def run_transfer(study: Study, move: Move, workplace: Workplace) -> list[Result]
     models = [workplace.model(name, study) for name in compared + only_moved]
 
     wanted.provide(workplace.pool)
-    old, new = StudyData.open(old_path), StudyData.open(new_path, region)
+    problems = problem_list(study.problems)
+    old, new = StudyData.open(old_path, (), problems), StudyData.open(new_path, region, problems)
     new.require_scorable()
     require_unseen(old, new)
     curves = [Curve(study, model, new, sizes) for model in models[: len(compared)]]

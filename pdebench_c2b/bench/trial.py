@@ -1,28 +1,33 @@
 """Fit a model and score it. This is what a worker runs."""
 
 import contextlib
-import random
+import functools
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from pdebench_c2b.bench.metrics import field_errors, relative_errors
-from pdebench_c2b.bench.model_spec import ModelSpec
+from pdebench_c2b.bench.checkpoint import Checkpoint, Training
+from pdebench_c2b.bench.model_spec import ModelSpec, seed_everything
+from pdebench_c2b.bench.protocol import filled, scored_observations
+from pdebench_c2b.bench.scoring import Score
 from pdebench_c2b.core.errors import BenchError, describe
-from pdebench_c2b.core.grid import FIELD, Array, Grid
+from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.limits import MAX_SAMPLES, whole_number
 from pdebench_c2b.data.dataset import Dataset
-from pdebench_c2b.models.base import checked_prediction, finetuned
+from pdebench_c2b.models.base import finetuned
 from pdebench_c2b.models.interpolated import Interpolated
-from pdebench_c2b.results.records import Examples, Result, Trial, rounded
-from pdebench_c2b.runtime.pool import one_thread
+from pdebench_c2b.results.predictions import predictions_file
+from pdebench_c2b.results.records import Examples, Keep, Kept, Result, TrainingCurves, Trial, keepable
+from pdebench_c2b.runtime.pool import WorkerError, one_thread
 
-_MOST_POINTS = 6400
-_MOST_BASIS_FUNCTIONS = 8
+Record = Result | Examples | Kept
+
+_MOST_CURVE_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -32,131 +37,165 @@ class Job:
     trials: list[Trial]
     model: ModelSpec
     train: Dataset
-    test_observation: Array
-    test_target: Array
-    test_grid: Grid
+    test: Dataset
+    """Without noise, as each trial adds its own."""
     pretrain: Dataset | None = None
     """Samples on another mesh, for trials that transfer from it."""
+    keep: Collection[Keep] = ()
+    time_limit: float | None = None
+    debug: bool = False
+
+    def failed(self, cause: str, *trials: Trial) -> list[Record]:
+        """The results that say so, of the given trials or of all."""
+        knows_the_pde = self.model.knows_the_pde
+        return [Result(trial, failure=cause, knows_the_pde=knows_the_pde) for trial in trials or self.trials]
 
 
-def run_job(job: Job) -> list[Result | Examples]:
-    """Fit once, and score each trial. A failure is a result too, and stops no other."""
-    records: list[Result | Examples] = []
-    mean_target = job.train.target.mean(axis=0)  # taken first, as a model may change its training arrays
-    seed = job.trials[0].seed
+def run_job(job: Job) -> list[Record]:
+    """Fit once, and score each trial. A failure is a result too, and stops no other.
+
+    A user's model gets a process of its own, so that it meets nothing that another trial left behind.
+    """
+    if job.debug or (job.model.code is None and job.time_limit is None):
+        return _fit_and_score(job)
+    from pdebench_c2b.runtime.isolation import run_apart
+
+    trial = job.trials[0]
+    label = f"{trial.model} on {trial.data.problem} at n = {trial.n}, seed {trial.seed},"
+    try:
+        job.model.import_torch_if_used()
+        return run_apart(
+            functools.partial(_fit_and_score, job), job.model.import_torch_if_used, job.time_limit, label
+        )
+    except WorkerError as error:
+        return job.failed(str(error))
+
+
+def _fit_and_score(job: Job) -> list[Record]:
+    records: list[Record] = []
+    # Taken first, as a model may change its training arrays.
+    means = {role: values.mean(axis=0) for role, values in job.train.arrays.items()}
+    seed, failures = job.trials[0].seed, () if job.debug else (Exception, SystemExit)
     with contextlib.ExitStack() as stack:
-        # Keeps what a model prints out of the tables.
+        # Keeps what a model prints out of the tables, and the results where they belong if it changes folder.
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        stack.enter_context(contextlib.chdir("."))
         try:
             job.model.import_torch_if_used()
             stack.enter_context(one_thread())
             seed_everything(seed)
-            model = job.model.build()
-            seconds = _timed(lambda: model.fit(job.train if job.pretrain is None else job.pretrain, seed))[1]
-        except (Exception, SystemExit) as error:
-            return [Result(trial, failure=describe(error)) for trial in job.trials]
+            first = _first_fit(job)
+        except failures as error:
+            return job.failed(describe(error))
+        fits = {"": first}
         for trial in job.trials:
             try:
-                records += list(_records(job, trial, model, seconds, mean_target))
-            except (Exception, SystemExit) as error:
-                records.append(Result(trial, failure=describe(error)))
+                method = trial.transfer.method if trial.transfer else ""
+                if method not in fits:
+                    fits[method] = _transferred(job, first, method)
+                records += list(_records(job, trial, fits[method], means))
+            except failures as error:
+                records += job.failed(describe(error), trial)
     return records
 
 
-def seed_everything(seed: int) -> None:
-    """Make a model repeatable even if it draws from the global generators."""
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+@dataclass(frozen=True)
+class _Cost:
+    seconds: float
+    solves: int
 
 
 @dataclass(frozen=True)
-class Score:
-    """A model's `prediction` for the first test samples, beside their `truth`. Both are (sample, *mesh)."""
-
-    prediction: Array
-    truth: Array
-    errors: dict[str, Array]
-    """By metric: (sample, field)."""
-    seconds: float
+class _Fit:
+    checkpoint: Checkpoint
+    cost: _Cost
 
 
-def score(model: Any, observation: Array, truth: Array, grid: Grid) -> Score:
-    """Predict and compare. Only a model that knows the PDE may stop after its first `test_samples`."""
-    limit = getattr(model, "test_samples", None) if _knows_the_pde(model) else None
-    observation, truth = observation[:limit].copy(), truth[:limit]
-    prediction, seconds = _timed(lambda: model.predict(observation))
-    prediction = checked_prediction(prediction, truth.shape)
-    errors = field_errors(prediction, truth, grid)
-    if not all(np.isfinite(values.mean()) for values in errors.values()):
-        raise BenchError("The model diverged: its error overflows.")
-    return Score(prediction, truth, errors, seconds)
+def _measured(job: Job, action: Callable[[], Any]) -> tuple[Any, _Cost]:
+    counters = [each.physics for each in (job.train, job.pretrain) if each is not None and each.physics]
+    solves, started = sum(each.solves for each in counters), time.perf_counter()
+    outcome = action()
+    return outcome, _Cost(time.perf_counter() - started, sum(each.solves for each in counters) - solves)
 
 
-def _records(
-    job: Job, trial: Trial, parent: Any, fit_seconds: float, mean_target: Array
-) -> Iterator[Result | Examples]:
-    model = parent
-    if job.pretrain is not None and trial.transfer is not None:
-        if trial.transfer.method == "interpolate":
-            parent = Interpolated(parent, job.pretrain.target_grid)
-        model, fit_seconds = _timed(lambda: finetuned(parent, job.train, trial.seed))
-    scored = score(model, job.test_observation, job.test_target, job.test_grid)
-    truth, errors = scored.truth, {metric: values.mean(axis=1) for metric, values in scored.errors.items()}
-    baseline = relative_errors(np.broadcast_to(mean_target, truth.shape), truth, job.test_grid)
-    parameters = getattr(model, "parameters", None)
-    if trial.seed == 0:
-        yield examples_of(trial, model, job.test_grid, truth, scored.prediction, errors[trial.data.metric])
-    by_sample = {metric: rounded(values, digits=6) for metric, values in errors.items()}
-    by_field = {metric: values.mean(axis=0).tolist() for metric, values in scored.errors.items()}
-    yield Result(
+def _first_fit(job: Job) -> _Fit:
+    trial, samples = job.trials[0], job.train if job.pretrain is None else job.pretrain
+    training = _training(trial)
+    if trial.transfer:
+        training = Training(trial.version, trial.transfer.source, len(samples), *training.draw[1:])
+    planned = Checkpoint.planned(job.model, samples, training)
+    return _Fit(planned, _measured(job, lambda: planned.model.fit(samples, trial.seed))[1])
+
+
+def _transferred(job: Job, first: _Fit, method: str) -> _Fit:
+    old, trial = first.checkpoint, job.trials[0]
+    parent = Interpolated(old.model, old.layout.target_grid) if method == "interpolate" else old.model
+    model, cost = _measured(job, lambda: finetuned(parent, job.train, trial.seed))
+    history = *old.history, _training(trial)
+    return _Fit(replace(old, model=model, layout=job.train.layout, history=history), cost)
+
+
+def _training(trial: Trial) -> Training:
+    return Training(trial.version, trial.data, trial.n, trial.seed, trial.noise, trial.label_noise)
+
+
+def _records(job: Job, trial: Trial, fit: _Fit, means: Mapping[str, Array]) -> Iterator[Record]:
+    model, test = fit.checkpoint.model, job.test
+    count = _scored_count(model)
+    measured = scored_observations(test, trial.seed, trial.scored_noise, trial.missing, trial.outliers)[
+        :count
+    ]
+    given = measured if getattr(model, "handles_missing", False) else filled(measured, means["observation"])
+    seed_everything(
+        trial.seed
+    )  # a model that draws as it predicts must not depend on the other trials of its fit
+    prediction, cost = _measured(job, functools.partial(model.predict, given.copy()))
+    score = Score.of(prediction, test.target[:count], test.target_grid)
+    records = score.records(
         trial,
-        errors={metric: float(values.mean()) for metric, values in errors.items()},
-        mean_predictor_errors={metric: float(values.mean()) for metric, values in baseline.items()},
-        field_errors=by_field if job.test_grid.quantities > 1 else {},
-        test_samples=len(truth),
-        knows_the_pde=_knows_the_pde(model),
-        fit_seconds=fit_seconds,
-        predict_seconds=scored.seconds / len(truth),
-        parameters=int(parameters) if isinstance(parameters, int | np.integer) else None,
+        means["target"],
+        model,
+        given,
+        knows_the_pde=job.model.knows_the_pde or getattr(model, "knows_the_pde", False) is True,
+        fit_seconds=fit.cost.seconds,
+        predict_seconds=cost.seconds / len(given),
+        fit_solves=fit.cost.solves,
+        predict_solves=cost.solves / len(given),
+        parameters=_count(model, "parameters"),
+        stored_values=_count(model, "stored_values", 0),
+        training_curves={} if trial.corruption else training_curves(model),
         choice=str(getattr(model, "choice", "")),
         device=str(getattr(model, "device", "")),
-        sample_errors=msgspec.Raw(msgspec.json.encode(by_sample)),
     )
+    # Files go first, so that a stored result is never without them.
+    if "predictions" in job.keep:
+        yield Kept(trial, "predictions", predictions_file(trial, test, measured, score.prediction))
+    if "models" in keepable(trial, job.keep):
+        yield Kept(trial, "models", fit.checkpoint.content())
+    yield from records
 
 
-def _knows_the_pde(model: object) -> bool:
-    return getattr(model, "knows_the_pde", False) is True
+def _scored_count(model: object) -> int | None:
+    count = getattr(model, "test_samples", None)
+    return None if count is None else whole_number("test_samples", count, 1, MAX_SAMPLES)
 
 
-def _timed(action: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.perf_counter()
-    return action(), time.perf_counter() - started
+def _count(model: object, name: str, default: int | None = None) -> int | None:
+    count = getattr(model, name, None)  # a torch module's `parameters` is a method
+    return int(count) if isinstance(count, int | np.integer) else default
 
 
-def examples_of(
-    trial: Trial, model: object, grid: Grid, truth: Array, prediction: Array, errors: Array
-) -> Examples:
-    """The median and the worst of the samples (sample, *grid.shape) by `errors`, and the model's basis."""
-    space = grid.quantity(0)[0]
-    stride = int(np.ceil((space.size / _MOST_POINTS) ** (1 / len(space.axes))))
-    kept = tuple(slice(None, None, 1 if name == FIELD else stride) for name in grid.names)
-
-    def thinned(field: Array) -> list[float]:
-        return rounded(grid.masked(field)[kept], digits=8)
-
-    order = np.argsort(errors, kind="stable")
-    samples = {"median": int(order[len(order) // 2]), "worst": int(order[-1])}
-    basis = getattr(model, "basis", None)
-    functions = list(basis) if isinstance(basis, np.ndarray) and basis.shape[1:] == grid.shape else []
-    functions.sort(key=lambda function: -np.linalg.norm(function))
-    return Examples(
-        trial,
-        {axis.name: axis.points[part].tolist() for axis, part in zip(grid.axes, kept, strict=True)},
-        samples,
-        {name: thinned(truth[index]) for name, index in samples.items()},
-        {name: thinned(prediction[index]) for name, index in samples.items()},
-        [thinned(function) for function in functions[:_MOST_BASIS_FUNCTIONS] if any(thinned(function))],
-        None if grid.mask is None else grid.mask[kept].ravel().tolist(),
-    )
+def training_curves(model: object) -> TrainingCurves:
+    """The model's own, each a list of values or a mapping from steps to values, thinned for storage."""
+    curves = {}
+    try:
+        for name, values in getattr(model, "training_curves", {}).items():
+            pairs = list(values.items() if isinstance(values, Mapping) else enumerate(values))
+            places = np.linspace(0, len(pairs) - 1, min(len(pairs), _MOST_CURVE_POINTS)).round().astype(int)
+            points = ((int(pairs[at][0]), float(f"{float(pairs[at][1]):.5g}")) for at in places)
+            curves[str(name)] = [point for point in points if math.isfinite(point[1])]
+    except (AttributeError, TypeError, ValueError):
+        raise BenchError(
+            'training_curves must map names to lists of numbers, as {"loss": [0.9, 0.4]}.'
+        ) from None
+    return curves

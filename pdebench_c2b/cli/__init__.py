@@ -72,6 +72,8 @@ class _Commands(click.Group):
         datasets.verify_command,
         datasets.import_command,
         datasets.export_command,
+        studies.export_trials_command,
+        studies.score_command,
         checkpoints.train_command,
         checkpoints.finetune_command,
         checkpoints.predict_command,

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 _GENERATION_OPTIONS = ("problem", "mesh", "settings", "data_seed", "data_dir", "workers", "scheduler")
 
+_own_model = click.option(
+    "--model", metavar="FILE.py:Class", help="The class, if the checkpoint holds your own model."
+)
 _training = shared.together(
     click.option("--dataset", metavar="FILE", help="The dataset to learn from."),
     click.option("--problem", help="Or a problem, whose data is generated if it is missing."),
@@ -34,7 +37,7 @@ _training = shared.together(
 
 @click.command("train")
 @click.option(
-    "--model", default="c2bnet", show_default=True, help="A built-in model, or 'name(key=value,...)'."
+    "--model", default="c2bnet", show_default=True, help="A name, 'name(key=value,...)' or FILE.py:Class."
 )
 @_training
 @shared.recipe
@@ -50,6 +53,7 @@ def train_command(model: str, **options: Any) -> None:
 
 @click.command("finetune")
 @click.argument("checkpoint")
+@_own_model
 @_training
 @shared.device
 def finetune_command(checkpoint: str, **options: Any) -> None:
@@ -64,6 +68,8 @@ def finetune_command(checkpoint: str, **options: Any) -> None:
 @click.argument("checkpoint")
 @click.argument("observations")
 @click.option("--out", metavar="FILE", required=True, help="The predictions: .npy, .npz, .mat or .csv.")
+@_own_model
+@click.option("--problem", metavar="FILE.py:Class", help="Your own problem, if the model needs its equation.")
 @click.option("--observation", "key", metavar="KEY", help="The array to read, where the file holds several.")
 @click.option("--sample-axis", type=int, help="The axis of samples; -1 is the last.  [default: 0]")
 @click.option("--extrapolate", is_flag=True, help="Accept observations unlike the training data.")
@@ -91,7 +97,7 @@ def _with_dataset(options: dict[str, Any]) -> dict[str, Any]:
         return options
     if "dataset" in options or "problem" not in generation:
         raise click.UsageError("Give either --dataset, or --problem with its --mesh and settings.")
-    return options | {"dataset": provided_file(**generation)}
+    return options | {"dataset": provided_file(**generation), "problem": generation["problem"]}
 
 
 def _announce(checkpoint: "Checkpoint", options: dict[str, Any]) -> None:

@@ -108,14 +108,17 @@ reading_tables = together(
     ),
     click.option("--decimal", metavar="point|comma", help="CSV: the decimal mark."),
 )
+metric = click.option(
+    "--metric",
+    metavar="METRIC",
+    help="l1, l2, max, ssim, psnr, misfit, crps, coverage or FILE.py:function.  [default: the dataset's own]",
+)
 stored_results = together(
     click.option(
         "--problem", "problems", multiple=True, metavar="NAME", help="Only this problem; repeatable."
     ),
     click.option("--model", "models", multiple=True, metavar="NAME", help="Only this model; repeatable."),
-    click.option(
-        "--metric", metavar="l1|l2|max", help="The norm of the error.  [default: the dataset's own]"
-    ),
+    metric,
     click.option(
         "--reference", is_flag=True, help="Add our results for the built-in models, on the same data."
     ),

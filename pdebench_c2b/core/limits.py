@@ -49,6 +49,13 @@ def noise_level(name: str, value: object) -> float:
     return abs(float(value))  # -0.0 would name another trial
 
 
+def share(name: str, value: object) -> float:
+    """Return `value` as a float, or refuse it unless it is at least 0 and below 1."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise BenchError(f"{name} must be a share from 0 to below 1 (0.1 is 10%), not {value!r}.")
+    return abs(float(value))
+
+
 def listed(values: Any) -> list[Any]:
     """One value, several or None as a list without repeats."""
     if values is None:

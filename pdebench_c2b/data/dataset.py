@@ -47,6 +47,11 @@ class Dataset(Layout):
         return Layout(**{each.name: getattr(self, each.name) for each in fields(Layout)})
 
     @property
+    def noise(self) -> float:
+        """In the `train` that a model is given, the level that was added. In a file, the default for a study."""
+        return self.provenance.noise
+
+    @property
     def arrays(self) -> dict[str, Array]:
         """`observation`, `target` and any `latent`, by name."""
         return {name: getattr(self, name) for name in self.sample_axes}

@@ -145,6 +145,18 @@ def get_problem(problem: ProblemLike, **settings: Any) -> Problem:
     return (simulation.resolved() if simulation.free else simulation).problem
 
 
+def problem_of(provenance: Provenance, named: Iterable[ProblemLike] = ()) -> Problem | None:
+    """The problem that made a dataset, if it is built in or among those that the user `named`, at that version."""
+    name = provenance.problem
+    for candidate in (
+        () if provenance.origin == "imported" else [name] if name in PROBLEMS.built_in else named
+    ):
+        found = Simulation.of(candidate)
+        if (found.name, found.version) == (name, provenance.problem_version):
+            return configure(type(found.problem), provenance.settings, name)
+    return None
+
+
 def problem_list(problems: ProblemLike | Iterable[ProblemLike] | None) -> list[ProblemLike]:
     """The given problems, with "all" standing for every built-in one."""
     groups = [

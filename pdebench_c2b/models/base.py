@@ -10,14 +10,18 @@ import numpy as np
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Grid, require_same_sensors
+from pdebench_c2b.core.limits import MAX_SAMPLES, whole_number
 from pdebench_c2b.core.settings import validate_settings
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.layout import Layout
 from pdebench_c2b.models.numerics.linalg import blocks
+from pdebench_c2b.models.recording import Curves, recording
 
 State: TypeAlias = dict[str, Array]
 
 _PREDICTION_BATCH = 1024
+_STORED = "centres", "points", "inputs", "targets", "residuals"
+"""How the name of an array in a model's state ends if it holds training samples, and not learned numbers."""
 
 
 class Model(Protocol):
@@ -91,6 +95,7 @@ class Regressor(ABC):
         self.layout: Layout
         self.choice = ""
         """What the last fit chose by validation, for the record."""
+        self.training_curves: Curves = {}
 
     @abstractmethod
     def _fit(self, rows: Rows, seed: int) -> State:
@@ -102,11 +107,24 @@ class Regressor(ABC):
 
     @property
     def parameters(self) -> int:
-        """How many numbers the last fit set."""
+        """How many numbers the last fit learned."""
         return sum(each._parameters() for each in self._by_field())
 
+    @property
+    def stored_values(self) -> int:
+        """How many numbers of the training samples it keeps beside those."""
+        return sum(values.size for name, values in self.state.items() if name.endswith(_STORED))
+
     def _parameters(self) -> int:
-        return sum(values.size for values in self.state.values())
+        return sum(values.size for values in self.state.values()) - self.stored_values
+
+    def state_dict(self) -> State:
+        """All that a checkpoint must keep, beside the settings and the layout."""
+        return self.state
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        self.state = state
 
     def fit(self, train: Dataset, seed: int = 0) -> Self:
         """Learn from the training split of `train`."""
@@ -127,12 +145,15 @@ class Regressor(ABC):
         """This model, with the state that `learn` gives for each field."""
         rows, models = Rows.of(train), self._by_field()
         if len(models) == 1:
-            self.state = learn(self, rows)
+            with recording() as self.training_curves:
+                self.state = learn(self, rows)
             return self
-        self.state = {}
+        self.state, self.training_curves = {}, {}
         for index, model in enumerate(models):
             targets = np.ascontiguousarray(rows.targets[:, index :: len(models)])
-            self.state |= prefixed(f"field{index}", learn(model, replace(rows, targets=targets)))
+            with recording() as curves:
+                self.state |= prefixed(f"field{index}", learn(model, replace(rows, targets=targets)))
+            self.training_curves |= {f"{name}, field {index}": values for name, values in curves.items()}
         self.choice = "; ".join(filter(None, (model.choice for model in models)))
         return self
 
@@ -150,6 +171,10 @@ class Regressor(ABC):
 
     def predict(self, observation: Array) -> Array:
         """Targets (sample, *mesh) for finite observations (sample, *sensors). They are 0 outside a mask."""
+        return self._on_the_mesh(observation, lambda model, inputs: model._predict(inputs))
+
+    def _on_the_mesh(self, observation: Array, flat: Callable[[Self, Array], Array], *count: int) -> Array:
+        """What `flat` gives for each field, as (sample, *count, *mesh) in the target's own units."""
         if not self.state:
             raise BenchError("Fit the model before predicting.")
         observation = np.asarray(observation, dtype=float)
@@ -163,14 +188,13 @@ class Regressor(ABC):
             raise BenchError("An observation is NaN or infinite; remove that sample.")
         inputs = observation.reshape(len(observation), sensors.size)
         mesh, models = self.layout.target_grid, self._by_field()
-        prediction = np.empty((len(inputs), mesh.size))
+        prediction = np.empty((len(inputs), *count, mesh.size))
         for index, model in enumerate(models):
             sensor_units, target_units = (model.state.get(f"units.{role}", 1.0) for role in self.layout.grids)
             for block in blocks(len(inputs), _PREDICTION_BATCH):
-                prediction[block, index :: len(models)] = (
-                    model._predict(inputs[block] / sensor_units) * target_units
-                )
-        return mesh.masked(prediction.reshape(len(inputs), *mesh.shape))
+                values = flat(model, inputs[block] / sensor_units)
+                prediction[block, ..., index :: len(models)] = values * target_units
+        return mesh.masked(prediction.reshape(len(inputs), *count, *mesh.shape))
 
     @property
     def _weights(self) -> Array:
@@ -188,6 +212,20 @@ class Regressor(ABC):
         return child._learned(
             train, lambda model, rows: model.state | adapt(model, _in_units(model.state, rows))
         )
+
+
+@dataclass(eq=False)
+class Sampling(Regressor):
+    """A regressor that also says how sure it is."""
+
+    @abstractmethod
+    def _sample(self, inputs: Array, count: int, rng: np.random.Generator) -> Array:
+        """Flat draws (row, count, cell) for flat observations."""
+
+    def sample(self, observation: Array, count: int, seed: int = 0) -> Array:
+        """Draws of the unknown, (sample, count, *mesh), for observations (sample, *sensors)."""
+        count, rng = whole_number("count", count, 1, MAX_SAMPLES), np.random.default_rng(seed)
+        return self._on_the_mesh(observation, lambda model, inputs: model._sample(inputs, count, rng), count)
 
 
 def units_of(values: Array, grid: Grid) -> Array:
@@ -208,15 +246,15 @@ def _in_units(state: State, rows: Rows) -> Rows:
     return Rows(inputs, targets, rows.groups)
 
 
-def checked_prediction(prediction: object, shape: tuple[int, ...]) -> Array:
-    """What a model's `predict` returned, as float64, if it is finite and has this `shape`."""
+def checked_prediction(prediction: object, shape: tuple[int, ...], method: str = "predict") -> Array:
+    """What a model's `method` returned, as float64, if it is finite and has this `shape`."""
     values = np.asarray(prediction)
     if values.dtype.kind not in "fiub":
         raise BenchError(
-            f"predict must return real numbers, not {type(prediction).__name__} of {values.dtype}."
+            f"{method} must return real numbers, not {type(prediction).__name__} of {values.dtype}."
         )
     if values.shape != shape:
-        raise BenchError(f"predict returned shape {values.shape}; it must return {shape}, samples first.")
+        raise BenchError(f"{method} returned shape {values.shape}; it must return {shape}, samples first.")
     if not np.isfinite(values).all():
         raise BenchError("The model diverged: it predicted NaN or infinity.")
     return values.astype(float, copy=False)

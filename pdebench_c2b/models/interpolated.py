@@ -30,6 +30,10 @@ class Interpolated:
         return getattr(self.parent, "knows_the_pde", False)
 
     @property
+    def handles_missing(self) -> bool:
+        return getattr(self.parent, "handles_missing", False)
+
+    @property
     def test_samples(self) -> int | None:
         return getattr(self.parent, "test_samples", None)
 

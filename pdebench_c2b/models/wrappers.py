@@ -1,8 +1,9 @@
 """Turn a torch module or a scikit-learn regressor into a model."""
 
 import copy
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import make_dataclass
 from typing import TYPE_CHECKING, Any
 
 from pdebench_c2b.core.errors import BenchError
@@ -13,38 +14,44 @@ from pdebench_c2b.models.base import Rows, State
 if TYPE_CHECKING:
     from torch import nn
 
-Shape = tuple[int, ...]
 
-
-def from_torch(module: "nn.Module | Callable[[Shape, Shape], nn.Module]", name: str | None = None) -> type:
+def from_torch(module: "nn.Module | Callable[..., nn.Module]", name: str | None = None) -> type:
     """A model class that trains `module` with our trainer, from weights that each seed draws anew.
 
     In place of a module, give a function or class that builds one from the shapes of an observation and a target.
+    Its further arguments become settings of the model, if their defaults are numbers or text.
     """
     from torch import nn
 
-    from pdebench_c2b.models.neural.modules import ModuleModel
+    from pdebench_c2b.models.neural.modules import WrappedModule
     from pdebench_c2b.models.neural.trainer import seeded
 
+    options: dict[str, Any] = {}
     if isinstance(module, nn.Module):
         module = copy.deepcopy(module)  # later changes to the original must not reach stored trials
-
-    @dataclass(eq=False)
-    class Wrapped(ModuleModel):
-        fits_fields_apart = False
-
-        def _module(self, state: State) -> nn.Module:
-            if isinstance(module, nn.Module):
-                return _reset(copy.deepcopy(module))
-            return module(self.layout.observation_grid.shape, self.layout.target_grid.shape)
-
-    if isinstance(module, nn.Module):
         with seeded(0):
             _require_resettable(module)
-        return _named(Wrapped, name, type(module).__name__)
-    if not callable(module):
+    elif callable(module):
+        further = list(inspect.signature(module).parameters.values())[2:]
+        taken = {*dir(WrappedModule), "name", "state", "layout", "choice"}
+        options = {
+            each.name: each.default
+            for each in further
+            if isinstance(each.default, int | float | str) and each.name not in taken
+        }
+    else:
         raise BenchError(f"from_torch takes a torch.nn.Module or a function that builds one, not {module!r}.")
-    return _named(Wrapped, name, getattr(module, "__name__", "module").strip("<>"))
+
+    def build(self: WrappedModule, state: State) -> nn.Module:
+        if isinstance(module, nn.Module):
+            return _reset(copy.deepcopy(module))
+        shapes = self.layout.observation_grid.shape, self.layout.target_grid.shape
+        return module(*shapes, **{key: getattr(self, key) for key in options})
+
+    settings = [(key, type(default), default) for key, default in options.items()]
+    members = {"_module": build, "__module__": __name__}
+    wrapped = make_dataclass("Wrapped", settings, bases=(WrappedModule,), namespace=members, eq=False)
+    return _named(wrapped, name, getattr(module, "__name__", type(module).__name__).strip("<>"))
 
 
 def from_sklearn(estimator: Any, name: str | None = None) -> type:

@@ -59,8 +59,10 @@ def draw_table(
         baseline = table.mean_predictor_errors()
         if baseline and not any(line.label == "mean" for line in lines):
             ax.plot(list(baseline), list(baseline.values()), ".-", color="#888888", label="training mean")
-        if table.floor is not None and table.floor > FLOATING_POINT_FLOOR:
-            ax.axhline(table.floor, color=_GUIDE_COLOUR, linestyle="-.", lw=0.9, label="projection floor")
+        if table.projection_floor is not None and table.projection_floor > FLOATING_POINT_FLOOR:
+            ax.axhline(
+                table.projection_floor, color=_GUIDE_COLOUR, linestyle="-.", lw=0.9, label="projection floor"
+            )
     _draw_theory(ax, table, lines)
     draw_paper_points(ax, table)
     label_axes(ax, table, sorted({n for line in lines for n in line.cells}))
@@ -95,7 +97,7 @@ def draw_projection_errors(ax: Axes, table: Table) -> None:
     ax.set(xlabel="principal components", ylabel="projection error", yscale="log")
     ax.set_xscale("symlog", linthresh=1, linscale=0.3)
     for key, label, style in (
-        (table.metric, f"mean {text.METRIC_NAMES[table.metric]}", "k.-"),
+        (table.metric.name, f"mean {text.METRIC_NAMES[table.metric.name]}", "k.-"),
         ("zeta", "ζ, largest absolute error", "kx:"),
     ):
         errors = np.maximum(measured.projection_errors[key], np.finfo(float).eps)
@@ -130,7 +132,7 @@ def paper_claims(table: Table) -> list[ErrorClaim]:
         rf"{re.escape(data.problem)}-mesh\d+(-seed\d+)?\.h5", data.file
     )
     is_changed = trial.noise or trial.label_noise or trial.test_data or data.region or trial.is_augmented
-    if is_changed or not is_standard or _PAPER_SETUPS.get(data.problem) != (data.mesh, table.metric):
+    if is_changed or not is_standard or _PAPER_SETUPS.get(data.problem) != (data.mesh, table.metric.name):
         return []
     return [claim for claim in ERROR_CLAIMS if claim.problem == data.problem]
 
@@ -197,7 +199,7 @@ def _draw_theory(ax: Axes, table: Table, lines: Sequence[Line]) -> None:
 
 
 def _finish(ax: Axes, table: Table) -> None:
-    ax.set_ylabel(text.METRIC_NAMES[table.metric])
+    ax.set_ylabel(text.METRIC_NAMES[table.metric.name])
     _set_title(ax, table, text.title(table))
     if ax.get_yscale() == "log":
         if ax.dataLim.ymin <= _LOWEST_SHOWN:

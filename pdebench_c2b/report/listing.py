@@ -64,17 +64,19 @@ def _dataset_facts(path: PathLike) -> dict[str, object]:
 
 
 def _checkpoint_facts(path: PathLike) -> dict[str, object]:
-    from pdebench_c2b.bench.checkpoint import load_checkpoint
+    from pdebench_c2b.bench.checkpoint import StoredCheckpoint
 
-    checkpoint = load_checkpoint(path)
-    layout = checkpoint.model.layout
+    stored = StoredCheckpoint.read(path)
+    header, layout = stored.header, stored.layout
     facts: dict[str, object] = {
-        "model": checkpoint.name + ", augmented" * (checkpoint.model is not checkpoint.regressor),
-        "settings": _assignments(settings_of(checkpoint.regressor)),
+        "model": header.model
+        + ", augmented" * stored.is_augmented
+        + "; name its class to load it" * header.is_users,
+        "settings": _assignments(header.settings),
         "observation": layout.observation_grid,
         "target": layout.target_grid,
     }
-    for step, each in enumerate(checkpoint.history):
+    for step, each in enumerate(header.history):
         facts[f"fine-tuning {step}" if step else "training"] = (
             f"{each.n} samples of {each.data.file} ({each.data.checksum[:8]}), seed {each.seed}, noise {each.noise:g}"
         )

@@ -3,18 +3,28 @@
 import csv
 import io
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet, as_latex, as_markdown, as_terminal
-from pdebench_c2b.results.leaderboard import Cell, Line, Table
-from pdebench_c2b.results.records import Result
+from pdebench_c2b.results.leaderboard import TRACKS, Cell, Line, Robustness, Table, Track, robustness
+from pdebench_c2b.results.metrics import METRICS
+from pdebench_c2b.results.records import Keep, Result
+from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import percentage, printable
 
 _RENDERERS = {"table": as_terminal, "markdown": as_markdown, "latex": as_latex}
+_DRAW_SCORES = {"l2": "L2 error", "spread": "spread", "crps": "CRPS", "coverage": "coverage of 90% intervals"}
+_EXPERIMENT_COLUMNS = (
+    *("problem", "mesh", "dataset", "noise", "label_noise", "test_noise", "missing", "outliers", "augment"),
+    *("track", "model", "version", "n", "metric"),
+)
+_RESULT_COLUMNS = "fit_seconds", "predict_seconds", "choice", "failure"
+_KEPT_COLUMNS: dict[str, Keep] = {"predictions": "predictions", "checkpoint": "models"}
 LEGEND = (
-    "Mean error, ± a 95% interval over seeds and test samples. #1 is the lowest error at that n. "
+    "Mean, ± a 95% interval over seeds and test samples. #1 is the best at that n. "
     "A rank with = cannot be told from the best, and one with ? has too few seeds to say."
 )
 
@@ -25,26 +35,81 @@ def formatted(tables: Sequence[Table], form: str) -> str:
         return json.dumps(records(tables), indent=1) + "\n"
     if form == "csv":
         return as_csv(records(tables))
-    sheets = [sheet for table in tables for sheet in (error_sheet(table), transfer_sheet(table)) if sheet]
     legend = f"% {LEGEND}\n% Needs \\usepackage{{booktabs,graphicx}}." if form == "latex" else LEGEND
-    return "\n".join([*map(_RENDERERS[form], sheets), legend, ""])
+    return "\n".join([*map(_RENDERERS[form], all_sheets(tables)), legend, ""])
 
 
-def error_sheet(table: Table) -> Sheet:
-    """A row for each method and a column for each n, with intervals, ranks and slopes."""
-    sizes = table.sizes
+def all_sheets(tables: Sequence[Table]) -> list[Sheet]:
+    """Each experiment's tracks, uncertainty and transfer costs, and then the robustness curves."""
+    sheets: list[Sheet | None] = []
+    for table in tables:
+        if table.trial.corruption is None:
+            sheets += [error_sheet(table, track) for track in TRACKS if table.track(track)]
+            sheets += [uncertainty_sheet(table), transfer_sheet(table)]
+    return [*filter(None, sheets), *map(robustness_sheet, robustness(tables))]
+
+
+def error_sheet(table: Table, track: Track = "data") -> Sheet:
+    """A row for each method of a track and a column for each n, with intervals, ranks and slopes."""
+    lines = table.track(track)
+    sizes = sorted({n for line in lines for n in line.cells})
     rows: list[list[Entry | str]] = [
         [line.label, _seeds(line), *(_error_entry(line.cells.get(n)) for n in sizes), _slope_entry(line)]
-        for line in table.lines
+        for line in lines
     ]
-    if not any(line.label == "mean" and len(line.cells) == len(sizes) for line in table.lines):
-        baseline = table.mean_predictor_errors()
+    if track == "physics" and (best := table.best_data_line):
+        errors = (_error_entry(best.cells.get(n), is_ranked=False) for n in sizes)
+        rows.append([f"(best data-only: {best.label})", _seeds(best), *errors, _slope_entry(best)])
+    baseline = table.mean_predictor_errors()
+    if baseline and not any(line.label == "mean" and len(line.cells) == len(sizes) for line in lines):
         rows.append(["(training mean)", "", *(text.percent(baseline.get(n)) for n in sizes), ""])
+    if table.floor is not None:
+        rows.append(["(estimated floor)", "", *[f"≈{text.percent(table.floor, 2)}"] * len(sizes), ""])
     header = ["model", "seeds", *(f"n={n}" for n in sizes), "slope"]
-    if all(line.slope is None for line in table.lines):
+    if all(line.slope is None for line in lines):
         header, rows = header[:-1], [row[:-1] for row in rows]
-    notes = [*_data_notes(table), *_theory_notes(table), *_comparison_notes(table), *_model_notes(table)]
-    return Sheet(f"{text.title(table)}: {text.METRIC_NAMES[table.metric]}", header, rows, notes)
+    is_first = lines[0] is table.lines[0]  # what holds for both tracks is said once
+    notes = [*_data_notes(table), *_theory_notes(table), *_comparison_notes(table)] if is_first else []
+    title = text.title(table) + ", physics track" * (track == "physics")
+    return Sheet(f"{title}: {table.metric.title}", header, rows, [*notes, *_model_notes(lines)])
+
+
+def uncertainty_sheet(table: Table) -> Sheet | None:
+    """The scores of the models that draw samples, each at its largest n. None if there are none."""
+    rows = [
+        [line.label, str(n), *(text.percent(line.cells[n].mean_of(score)) for score in _DRAW_SCORES)]
+        for line in table.lines
+        if line.cells[n := max(line.cells)].mean_of("crps") is not None
+    ]
+    header = ["model", "n", *_DRAW_SCORES.values()]
+    return Sheet(f"{text.title(table)}: uncertainty", header, rows) if rows else None
+
+
+def robustness_sheet(curve: Robustness) -> Sheet:
+    """A row for each method and n, and a column for each level of the corruption."""
+    cells: dict[tuple[int, bool, bytes], dict[float, Cell]] = defaultdict(dict)
+    labels = {}
+    for level, table in curve.tables.items():
+        for line in table.lines:
+            labels[line.trial.curve_key] = line.label + " (physics track)" * line.knows_the_pde
+            for n, cell in line.cells.items():
+                cells[n, line.knows_the_pde, line.trial.curve_key][level] = cell
+    rows: list[list[Entry | str]] = [
+        [labels[method], str(n), *(_error_entry(by_level.get(level)) for level in curve.tables)]
+        for (n, _, method), by_level in sorted(cells.items(), key=lambda item: item[0][:2])
+        if any(curve.tables[level].trial.corruption for level in by_level)
+    ]
+    title = f"{text.fit_title(table)}: {table.metric.title} against {text.CORRUPTION_NAMES[curve.kind]}"
+    failures = {
+        f"{line.label} failed: {result.failure}"
+        for table in curve.tables.values()
+        for line in table.lines
+        for result in results_of([line])
+        if result.failure and table.trial.corruption
+    }
+    return Sheet(
+        title, ["model", "n", *(f"{100 * level:g}%" for level in curve.tables)], rows, sorted(failures)
+    )
 
 
 def transfer_sheet(table: Table) -> Sheet | None:
@@ -82,12 +147,12 @@ def _seeds(line: Line) -> str:
     return f"{min(counts)}–{max(counts)}" if len(counts) > 1 else str(*counts)
 
 
-def _error_entry(cell: Cell | None) -> Entry:
+def _error_entry(cell: Cell | None, is_ranked: bool = True) -> Entry:
     if cell is None:
         return Entry("")
-    interval = "" if cell.half_width is None else f"±{text.percent(cell.half_width, 2)}"
-    detail = f"{interval} {text.rank_text(cell)}".strip()
-    return Entry(text.error_text(cell), detail, strong=cell.rank == 1 or cell.tied)
+    interval = "" if cell.half_width is None else f"±{text.value(cell.metric, cell.half_width, 2)}"
+    detail = f"{interval} {text.rank_text(cell) * is_ranked}".strip()
+    return Entry(text.error_text(cell), detail, strong=is_ranked and (cell.rank == 1 or cell.tied))
 
 
 def _slope_entry(line: Line) -> Entry:
@@ -116,8 +181,8 @@ def _theory_notes(table: Table) -> list[str]:
         notes.append(
             f"Slope in Theorem 2 of the C2BNet paper: {table.theory_slope:.3f} ({'; '.join(known)})."
         )
-    if measured and table.floor is not None:
-        notes.append(f"Projection floor with {measured.d_low} basis functions: {text.percent(table.floor)}.")
+    if measured and (lost := table.projection_floor) is not None:
+        notes.append(f"Projection floor with {measured.d_low} basis functions: {text.percent(lost)}.")
     return notes
 
 
@@ -141,21 +206,27 @@ def pretraining_notes(table: Table) -> list[str]:
     ]
 
 
-def _model_notes(table: Table) -> list[str]:
-    by_age = sorted(results_of(table.lines), key=lambda result: result.finished)
+def _model_notes(lines: Sequence[Line]) -> list[str]:
+    by_age = sorted(results_of(lines), key=lambda result: result.finished)
     latest = {result.trial.model: result.trial.version for result in by_age}
-    edited = {line.trial.model for line in table.lines if line.trial.version != latest[line.trial.model]}
+    edited = {line.trial.model for line in lines if line.trial.version != latest[line.trial.model]}
     notes = [f"The newest trials of {model} here are of version {latest[model]}." for model in sorted(edited)]
-    for line in table.lines:
-        results = results_of([line])
-        if errors := line.cells[n := max(line.cells)].field_errors:
-            notes.append(f"{line.label} at n = {n}, field by field: {', '.join(map(text.percent, errors))}.")
-        if failure := next((result.failure for result in results if result.failure), None):
-            notes.append(f"{line.label} failed: {failure}")
-        elif line.knows_the_pde:
-            cost = text.seconds(sum(result.predict_seconds for result in results) / len(results))
-            scope = f"scored on the first {results[0].test_samples} test samples, at {cost} a sample"
-            notes.append(f"{line.label} knows the PDE and is not ranked: {scope}.")
+    for line in lines:
+        label, last = line.label, line.cells[n := max(line.cells)]
+        if errors := last.field_errors:
+            notes.append(f"{label} at n = {n}, field by field: {', '.join(map(text.percent, errors))}.")
+        if failure := next((result.failure for result in results_of([line]) if result.failure), None):
+            notes.append(f"{label} failed: {failure}")
+        if last.is_partial:
+            count = last.results[0].test_samples
+            notes.append(f"{label} was scored on the first {count} test samples only, so it is not ranked.")
+        if last.fit_solves or last.predict_solves:
+            notes.append(
+                f"{label} at n = {n} took {last.fit_solves:,.0f} solves to fit, and "
+                f"{last.predict_solves:,.0f} solves and {text.seconds(last.predict_seconds)} to predict a sample."
+            )
+    if any(line.trial.external for line in lines):
+        notes.append("An external row scores predictions that were made elsewhere, from exported samples.")
     return notes
 
 
@@ -178,12 +249,13 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "model": line.label,
         "n": n,
         "seeds": len(cell.results),
-        "metric": table.metric,
+        "metric": table.metric.name,
         "error": cell.error,
         "ci_low": cell.interval[0],
         "ci_high": cell.interval[1],
         "fit_seconds": cell.fit_seconds,
         "parameters": cell.parameters,
+        "stored_values": cell.stored_values,
         "rank": cell.rank,
         "tied": cell.tied,
         "too_few_seeds": cell.too_few_seeds,
@@ -194,12 +266,20 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "slope_high": line.slope_high,
         "theory_slope": table.theory_slope,
         "label_noise": trial.label_noise,
-        "test_noise": trial.noise if trial.test_noise is None else trial.test_noise,
+        "test_noise": trial.scored_noise,
+        "missing": trial.missing,
+        "outliers": trial.outliers,
+        "track": line.track,
+        "external": trial.external,
+        "floor": table.floor,
         "augment": trial.is_augmented,
         "region": text.region_text(data.region),
         "pretrain_n": cell.pretrain,
         "test_samples": cell.results[0].test_samples,
-        "predict_seconds": cell.average(lambda result: result.predict_seconds),
+        "predict_seconds": cell.predict_seconds,
+        "fit_solves": cell.fit_solves,
+        "predict_solves": cell.predict_solves,
+        **{score: cell.mean_of(score) for score in ("crps", "coverage", "spread")},
         "reference": line.knows_the_pde,
         "device": ", ".join(sorted({result.device for result in cell.results} - {""})),
         "version": trial.version,
@@ -211,6 +291,27 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
         "test_data": trial.test_data.checksum if trial.test_data else "",
         "source_data": trial.transfer.source.checksum if trial.transfer else "",
     }
+
+
+def trial_records(tables: Sequence[Table], store: Store) -> list[dict[str, Any]]:
+    """A row for each trial. It has every stored score, and the paths of its kept files."""
+    rows = []
+    for table in tables:
+        for line, result in ((each, result) for each in table.lines for result in results_of([each])):
+            trial = result.trial
+            shared = _record(table, line, trial.n, line.cells[trial.n])
+            rows.append(
+                {key: shared[key] for key in _EXPERIMENT_COLUMNS}
+                | {"seed": trial.seed, "error": result.errors.get(table.metric.name)}
+                | {name: result.errors.get(name) for name in (*METRICS, "spread")}
+                | {key: getattr(result, key) for key in _RESULT_COLUMNS}
+                | {"training_curves": {name: dict(curve) for name, curve in result.training_curves.items()}}
+                | {
+                    column: store.kept_path(trial, kind) if store.has(trial, kind) else None
+                    for column, kind in _KEPT_COLUMNS.items()
+                }
+            )
+    return rows
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:

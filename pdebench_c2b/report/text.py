@@ -1,14 +1,26 @@
 """Numbers and titles as a reader sees them, in every table and plot. A missing number is an empty string."""
 
+from collections.abc import Mapping
+
 from pdebench_c2b.results.leaderboard import Cell, Table
-from pdebench_c2b.results.records import Region
+from pdebench_c2b.results.metrics import METRICS, Metric
+from pdebench_c2b.results.records import DatasetRecord, Region
 from pdebench_c2b.runtime.console import printable
 
-METRIC_NAMES = {"l1": "relative L1 error", "l2": "relative L2 error", "max": "relative maximum error"}
+METRIC_NAMES = {name: metric.title for name, metric in METRICS.items()}
+CORRUPTION_NAMES = {"test_noise": "test noise", "missing": "missing sensors", "outliers": "outliers"}
 
 
 def title(table: Table) -> str:
-    """The experiment, such as "heat, mesh 64, 1% noise, augmented"."""
+    """The experiment, such as "heat, mesh 64, 1% noise, augmented", and any corruption of its test samples."""
+    corruption = table.trial.corruption
+    return fit_title(table) + (
+        f", {100 * corruption[1]:g}% {CORRUPTION_NAMES[corruption[0]]}" if corruption else ""
+    )
+
+
+def fit_title(table: Table) -> str:
+    """The part of the title that the tables of a robustness curve share."""
     trial = table.trial
     parts = [dataset_title(table), f"{100 * trial.noise:g}% noise" if trial.noise else "no noise"]
     if trial.label_noise:
@@ -16,19 +28,34 @@ def title(table: Table) -> str:
     if trial.is_augmented:
         parts.append("augmented")
     if trial.test_data:
-        parts.append(f"tested on {trial.test_data.file}" + " with no noise added" * (trial.test_noise == 0))
+        is_bare = trial.test_noise == 0
+        parts.append(f"tested on {_shift(trial.data, trial.test_data)}" + " with no noise added" * is_bare)
     return printable(", ".join(parts))
 
 
 def dataset_title(table: Table) -> str:
     """The part of the title that the dataset alone decides."""
     data = table.data
-    parts = [data.problem, f"mesh {data.mesh}"]
+    parts = [data.problem, f"mesh {data.mesh}", *_assignments(data.settings)]
     if table.has_unusual_counts:
         parts.append(f"non-standard data ({data.n_train} training and {data.n_test or '?'} test samples)")
     if data.region:
         parts.append(f"region {region_text(data.region)}")
     return printable(", ".join(parts))
+
+
+def _shift(trained: DatasetRecord, tested: DatasetRecord) -> str:
+    """Generated data is named by its settings, and other data by its file."""
+    if not tested.latents or tested.problem != trained.problem or tested.settings == trained.settings:
+        return tested.file
+    return " ".join(_assignments(tested.settings)) or "the default settings"
+
+
+def _assignments(settings: Mapping[str, object]) -> list[str]:
+    return [
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in settings.items()
+    ]
 
 
 def data_text(table: Table) -> str:
@@ -44,7 +71,15 @@ def region_text(region: Region) -> str:
 
 def error_text(cell: Cell) -> str:
     """The mean error, or how many of the seeds failed."""
-    return f"failed {cell.failed}/{len(cell.results)}" if cell.failed else percent(cell.error)
+    return f"failed {cell.failed}/{len(cell.results)}" if cell.failed else value(cell.metric, cell.error)
+
+
+def value(metric: Metric, number: float | None, digits: int = 3) -> str:
+    """A score in the metric's own unit."""
+    if metric.is_error or metric.name == "coverage":
+        return percent(number, digits)
+    # Similarities crowd below 1, so they need a digit more.
+    return "" if number is None else f"{number:z.{digits + (digits > 2)}g}"
 
 
 def rank_text(cell: Cell) -> str:

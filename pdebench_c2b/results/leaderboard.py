@@ -1,19 +1,30 @@
 """Results gathered into tables. Different data, settings or model versions are never pooled."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN
-from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, Trial
-from pdebench_c2b.results.statistics import ROUNDING_ERROR, Estimate, compared, power_law_slope, theory_slope
+from pdebench_c2b.results.metrics import METRICS, Metric
+from pdebench_c2b.results.records import Corruption, DatasetRecord, Diagnostics, Result, Trial
+from pdebench_c2b.results.statistics import (
+    ROUNDING_ERROR,
+    Estimate,
+    compared,
+    compared_by_difference,
+    power_law_slope,
+    theory_slope,
+)
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
+Track = Literal["data", "physics"]
+TRACKS: tuple[Track, ...] = "data", "physics"
 
 
 @dataclass
@@ -21,9 +32,9 @@ class Cell:
     """One method at one n. If any seed failed, it has no error."""
 
     results: list[Result]
-    metric: str
+    metric: Metric
     rank: int | None = None
-    """The place by mean error."""
+    """The place by mean error, within its track."""
     tied: bool = False
     """It cannot be told from the best, or it is the best and another cannot be told from it."""
     too_few_seeds: bool = False
@@ -31,33 +42,46 @@ class Cell:
     by_seed: dict[int, float] = field(init=False)
 
     def __post_init__(self) -> None:
+        name = self.metric.name
         self.failed = sum(result.failure is not None for result in self.results)
-        self.by_seed = (
-            {} if self.failed else {each.trial.seed: each.errors[self.metric] for each in self.results}
-        )
-        self.error = self.average(lambda result: result.errors[self.metric])
-        by_sample = list(filter(None, (each.errors_by_sample().get(self.metric) for each in self.results)))
+        self.by_seed = {} if self.failed else {each.trial.seed: each.errors[name] for each in self.results}
+        self.error = self.mean_of(name)
+        by_sample = list(filter(None, (each.errors_by_sample().get(name) for each in self.results)))
         self.estimate = Estimate(self.by_seed, np.mean(by_sample, axis=0) if by_sample else np.zeros(1))
         self.half_width = self.estimate.half_width
 
-    def average(self, figure: Callable[[Result], float]) -> float | None:
-        """The mean of `figure` over the seeds, or None if one failed."""
-        return None if self.failed else fmean(map(figure, self.results))
+    def average(self, figure: Callable[[Result], float | None]) -> float | None:
+        """The mean of `figure` over the seeds, or None if one failed or lacks it."""
+        values = [value for value in map(figure, self.results) if value is not None]
+        return None if self.failed or len(values) < len(self.results) else fmean(values)
+
+    def mean_of(self, score: str) -> float | None:
+        """The mean of any stored score, such as "ssim" or "spread"."""
+        return self.average(lambda result: result.errors.get(score))
+
+    @property
+    def loss(self) -> Estimate:
+        """The estimate on a scale where lower is better."""
+        mean = self.estimate.mean
+        sign = self.metric.sign(mean)
+        by_seed = {seed: self.metric.loss(mean) + sign * (each - mean) for seed, each in self.by_seed.items()}
+        return Estimate(by_seed, sign * self.estimate.by_sample)
 
     @property
     def interval(self) -> tuple[float, float] | tuple[None, None]:
         if self.error is None or self.half_width is None:
             return None, None
-        return max(0.0, self.error - self.half_width), self.error + self.half_width
+        low = self.error - self.half_width
+        return max(0.0, low) if self.metric.is_error else low, self.error + self.half_width
 
     @property
     def mean_predictor_error(self) -> float | None:
-        return self.average(lambda result: result.mean_predictor_errors[self.metric])
+        return self.average(lambda result: result.mean_predictor_errors.get(self.metric.name))
 
     @property
     def field_errors(self) -> list[float]:
         """Empty unless the target has several fields."""
-        by_seed = [result.field_errors.get(self.metric, []) for result in self.results]
+        by_seed = [result.field_errors.get(self.metric.name, []) for result in self.results]
         return [] if self.failed else [fmean(field) for field in zip(*by_seed, strict=False)]
 
     @property
@@ -65,9 +89,32 @@ class Cell:
         return self.average(lambda result: result.fit_seconds)
 
     @property
+    def predict_seconds(self) -> float | None:
+        return self.average(lambda result: result.predict_seconds)
+
+    @property
+    def fit_solves(self) -> float | None:
+        return self.average(lambda result: result.fit_solves)
+
+    @property
+    def predict_solves(self) -> float | None:
+        return self.average(lambda result: result.predict_solves)
+
+    @property
     def parameters(self) -> int | None:
-        counts = [result.parameters for result in self.results if result.parameters is not None]
-        return round(fmean(counts)) if counts else None
+        return _whole(self.average(lambda result: result.parameters))
+
+    @property
+    def stored_values(self) -> int | None:
+        return _whole(self.average(lambda result: result.stored_values))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it was scored on only some of the test samples."""
+        result = self.results[0]
+        available = (result.trial.test_data or result.trial.data).n_test
+        # Format version 1 lacks the count, and let only the models that know the PDE stop early.
+        return not self.failed and (result.test_samples < available if available else result.knows_the_pde)
 
     @property
     def pretrain(self) -> int | None:
@@ -88,16 +135,16 @@ class Line:
     slope_high: float | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.knows_the_pde = any(
-            result.knows_the_pde for cell in self.cells.values() for result in cell.results
-        )
-        has_failed = any(cell.failed for cell in self.cells.values())
-        curve = {} if has_failed else {n: cell.estimate for n, cell in self.cells.items()}
+        cells = self.cells.values()
+        self.knows_the_pde = any(result.knows_the_pde for cell in cells for result in cell.results)
+        self.track: Track = "physics" if self.knows_the_pde else "data"
+        has_slope = all(cell.metric.is_error and not cell.failed for cell in cells)
+        curve = {n: cell.estimate for n, cell in self.cells.items() if has_slope}
         self.slope, self.slope_low, self.slope_high = power_law_slope(curve) or (None, None, None)
 
     def competes_at(self, n: int) -> bool:
-        """Not if it knows the PDE, or was pretrained on more than n samples."""
-        return n in self.cells and not self.knows_the_pde and (self.cells[n].pretrain or 0) <= n
+        """Not if it skipped test samples, or was pretrained on more than n samples."""
+        return n in self.cells and not self.cells[n].is_partial and (self.cells[n].pretrain or 0) <= n
 
 
 @dataclass
@@ -106,9 +153,20 @@ class Table:
 
     trial: Trial
     """Any of its trials."""
-    metric: str
+    metric: Metric
     lines: list[Line]
     diagnostics: Diagnostics | None
+
+    def track(self, name: Track) -> list[Line]:
+        """The lines that are ranked against each other."""
+        return [line for line in self.lines if line.track == name]
+
+    @property
+    def best_data_line(self) -> Line | None:
+        """The data-only line to set beside the physics track: the best at the largest n that both tracks have."""
+        firsts = {n: line for line in self.track("data") for n, cell in line.cells.items() if cell.rank == 1}
+        shared = [n for n in firsts if any(n in line.cells for line in self.track("physics"))]
+        return firsts[max(shared or firsts)] if firsts else None
 
     @property
     def sizes(self) -> list[int]:
@@ -134,29 +192,62 @@ class Table:
     @property
     def theory_slope(self) -> float | None:
         dimension = self.trial.data.latents or (self.diagnostics and self.diagnostics.intrinsic_dimension)
-        return theory_slope(dimension) if dimension else None
+        return theory_slope(dimension) if dimension and self.metric.is_error else None
 
     @property
     def floor(self) -> float | None:
-        is_known = self.diagnostics is not None and self.trial.test_data is None
-        return self.diagnostics.floor(self.metric) if self.diagnostics and is_known else None
+        """An estimate of the least error that any method could reach."""
+        trial = self.trial
+        if self.diagnostics is None or trial.test_data or trial.missing or trial.outliers:
+            return None
+        return self.diagnostics.floors.get(trial.scored_noise, {}).get(self.metric.name)
+
+    @property
+    def projection_floor(self) -> float | None:
+        measured, name = self.diagnostics, self.metric.name
+        is_known = measured and self.trial.test_data is None and name in measured.projection_errors
+        return measured.projection_floor(name) if measured and is_known else None
 
     def mean_predictor_errors(self) -> dict[int, float]:
         """For each n, the error of predicting the mean training target."""
-        cells = [(n, cell) for line in self.lines if not line.knows_the_pde for n, cell in line.cells.items()]
+        cells = [(n, cell) for line in self.lines for n, cell in line.cells.items() if not cell.is_partial]
         cells.sort(key=lambda item: (item[0], len(item[1].results)))  # the cell with most seeds is kept
         return {n: error for n, cell in cells if (error := cell.mean_predictor_error) is not None}
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """The same fits, scored at several levels of one `kind` of corruption."""
+
+    kind: Corruption
+    tables: dict[float, Table]
+    """By rising level. The table without the corruption is among them, if it was given."""
+
+
+def robustness(tables: Iterable[Table]) -> list[Robustness]:
+    """The curves that the corrupted ones among `tables` make."""
+    curves = []
+    for group in _grouped(tables, lambda table: table.trial.fit_key).values():
+        clean = [table for table in group if table.trial.corruption is None]
+        by_kind: dict[Corruption, dict[float, Table]] = defaultdict(dict)
+        for table in group:
+            if corruption := table.trial.corruption:
+                by_kind[corruption[0]][corruption[1]] = table
+        for kind, levels in by_kind.items():
+            levels |= {table.trial.scored_noise * (kind == "test_noise"): table for table in clean}
+            curves.append(Robustness(kind, dict(sorted(levels.items()))))
+    return curves
 
 
 def tabulate(
     results: Iterable[Result],
     diagnostics: Callable[[DatasetRecord], Diagnostics | None],
-    metric: str | None = None,
+    metric: Metric | None = None,
     edited: Container[str] = (),
 ) -> list[Table]:
     """`metric` defaults to each dataset's own. The `edited` models show their version in every table."""
     tables = [
-        _table(group, metric or group[0].trial.data.metric, diagnostics(group[0].trial.data), edited)
+        _table(group, metric or METRICS[group[0].trial.data.metric], diagnostics(group[0].trial.data), edited)
         for group in _grouped(results, lambda result: result.trial.table_key).values()
     ]
     return sorted(tables, key=_reading_order)
@@ -171,7 +262,7 @@ def edited_models(results: Iterable[Result]) -> set[str]:
 
 
 def _table(
-    results: list[Result], metric: str, diagnostics: Diagnostics | None, edited: Container[str]
+    results: list[Result], metric: Metric, diagnostics: Diagnostics | None, edited: Container[str]
 ) -> Table:
     curves = list(_grouped(results, lambda result: result.trial.curve_key).values())
     lines = []
@@ -181,18 +272,24 @@ def _table(
         by_size = _grouped((distinct[key] for key in sorted(distinct)), lambda result: result.trial.n)
         lines.append(Line(label, curve[0].trial, {n: Cell(seeds, metric) for n, seeds in by_size.items()}))
     table = Table(results[0].trial, metric, lines, diagnostics)
-    for n in table.sizes:
-        _rank([line.cells[n] for line in lines if line.competes_at(n) and not line.cells[n].failed])
-    lines.sort(key=lambda line: (line.knows_the_pde, _final_error(line), line.label))
+    for n, rivals in itertools.product(table.sizes, map(table.track, TRACKS)):
+        _rank([line.cells[n] for line in rivals if line.competes_at(n) and not line.cells[n].failed], metric)
+    lines.sort(key=lambda line: (line.knows_the_pde, _final_loss(line), line.label))
     return table
 
 
-def _rank(rivals: list[Cell]) -> None:
-    errors = [max(cell.estimate.mean, ROUNDING_ERROR) for cell in rivals]
+def _rank(rivals: list[Cell], metric: Metric) -> None:
+    least = ROUNDING_ERROR if metric.is_error else -np.inf
+    errors = [max(metric.loss(cell.estimate.mean), least) for cell in rivals]
     for cell, error in zip(rivals, errors, strict=True):
         best = rivals[errors.index(min(errors))]
         cell.rank = 1 + sum(other < error for other in errors)
-        comparison = None if cell is best else compared(best.estimate, cell.estimate)
+        if cell is best:
+            continue
+        if metric.is_error:
+            comparison = compared(best.estimate, cell.estimate)
+        else:
+            comparison = compared_by_difference(best.loss, cell.loss)
         if comparison == "tied":
             cell.tied = best.tied = True
         elif comparison == "too few seeds":
@@ -222,12 +319,21 @@ def plain_label(trial: Trial) -> str:
     if trial.transfer:
         name += f"+{trial.transfer.method}"
         settings |= {"pretrain": trial.transfer.pretrain} if trial.transfer.pretrain else {}
-    return name + (f"({','.join(f'{key}={value}' for key, value in settings.items())})" if settings else "")
+    # A setting that was searched is stored as {"tune": its candidates}.
+    typed = ",".join(
+        f"{key}={'|'.join(map(str, value['tune'])) if isinstance(value, dict) and list(value) == ['tune'] else value}"
+        for key, value in settings.items()
+    )
+    return name + f"({typed})" * bool(typed) + " [external]" * trial.external
 
 
-def _final_error(line: Line) -> float:
-    error = line.cells[max(line.cells)].error
-    return float("inf") if error is None else error
+def _final_loss(line: Line) -> float:
+    cell = line.cells[max(line.cells)]
+    return np.inf if cell.error is None else cell.metric.loss(cell.error)
+
+
+def _whole(count: float | None) -> int | None:
+    return None if count is None else round(count)
 
 
 def _reading_order(table: Table) -> tuple[object, ...]:
@@ -242,6 +348,7 @@ def _reading_order(table: Table) -> tuple[object, ...]:
         trial.noise,
         trial.label_noise,
         trial.is_augmented,
+        trial.corruption or ("", 0),
     )
 
 

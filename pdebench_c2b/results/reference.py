@@ -39,7 +39,13 @@ def packed(results: Sequence[Result], store: Store) -> bytes:
     for result in results:
         cells[result.trial.table_key, result.trial.curve_key, result.trial.n].append(result)
     compact = [
-        ShippedResult(**asdict(replace(result, sample_errors=_averaged([] if result.trial.seed else cell))))
+        ShippedResult(
+            **asdict(
+                replace(
+                    result, sample_errors=_averaged([] if result.trial.seed else cell), training_curves={}
+                )
+            )
+        )
         for cell in cells.values()
         for result in cell
     ]
@@ -52,7 +58,7 @@ def packed(results: Sequence[Result], store: Store) -> bytes:
 
 def _averaged(results: Sequence[Result]) -> msgspec.Raw:
     errors = [result.errors_by_sample() for result in results]
-    metrics = errors[0] if errors else ()
+    metrics = [metric for metric in errors[0] if all(metric in each for each in errors)] if errors else []
     means = {
         metric: rounded(np.mean([each[metric] for each in errors], axis=0), digits=3) for metric in metrics
     }
@@ -82,18 +88,28 @@ def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result
         for result in reference.results
         for data in twins[result.trial.data.key]
     ]
-    covered = {result.trial.table_key for result in moved}
-    for file, noise in sorted(
-        {(each.trial.data.file, each.trial.noise) for each in own if each.trial.table_key not in covered}
-    ):
-        notify(
-            f"No reference for {file} at noise {noise:g}: it covers the default datasets and noise levels. "
-            "Run the built-in models there yourself."
-        )
     return [
         *own,
         *(each for each in moved if each.trial.table_key in tables and each.trial.name not in names),
     ]
+
+
+def announce_uncovered(own: Sequence[Result], reference: Reference) -> None:
+    """Say which of the user's datasets and noise levels the reference lacks, and which variants of those it has."""
+    notices = set()
+    for trial in {result.trial.fit_key: result.trial for result in own}.values():
+        theirs = [each.trial for each in reference.results if is_same_data(trial.data, each.trial.data)]
+        theirs = [each for each in theirs if each.noise == trial.noise]
+        place = f"{trial.data.file} at noise {trial.noise:g}"
+        if not theirs:
+            notices.add(f"No reference for {place}: it covers the default datasets and noise levels.")
+        elif not any(replace(each, data=trial.data).fit_key == trial.fit_key for each in theirs):
+            variant = (
+                "--test-dataset" if trial.test_data else "--label-noise" if trial.label_noise else "--augment"
+            )
+            notices.add(f"The reference for {place} leaves out the runs with {variant}.")
+    for notice in sorted(notices):
+        notify(f"{notice} Run the built-in models there yourself.")
 
 
 def is_same_data(ours: DatasetRecord, theirs: DatasetRecord) -> bool:

@@ -5,11 +5,17 @@ from collections.abc import Callable, Iterable
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.limits import listed
-from pdebench_c2b.core.settings import choice
-from pdebench_c2b.data.layout import Metric
+from pdebench_c2b.data.simulation import Simulation
 from pdebench_c2b.results.leaderboard import Table, edited_models, plain_label, tabulate
+from pdebench_c2b.results.predictions import MetricLike, find_metric, scored_by
 from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, Trial
-from pdebench_c2b.results.reference import Reference, beside_reference, load_reference
+from pdebench_c2b.results.reference import (
+    Reference,
+    ShippedResult,
+    announce_uncovered,
+    beside_reference,
+    load_reference,
+)
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import notify
 from pdebench_c2b.runtime.files import PathLike, as_path
@@ -19,34 +25,42 @@ def stored_tables(
     results_dir: PathLike = "results",
     problems: Iterable[str] | None = None,
     models: Iterable[str] | None = None,
-    metric: str | None = None,
+    metric: MetricLike | None = None,
     reference: bool = False,
 ) -> list[Table]:
     """The tables of a results folder, for all problems and models or the named ones, beside the reference or not."""
     store = Store(as_path(results_dir))
     shipped = load_reference() if reference else Reference([], [])
-    metric = None if metric is None else choice("metric", metric, Metric)
-    own = store.results(metric)
+    chosen = None if metric is None else find_metric(metric)
+    own = store.results(chosen.name if chosen else None)
     if reference and not own:
         notify(f"There are no results in {store.folder}, so these are the shipped ones alone.")
     results = beside_reference(own, shipped) if reference else own
     edited = edited_models(results)
     if not results:
         raise BenchError(f"There are no results in {store.folder}; make some with `c2b-bench run`.")
-    results = _only(results, "problem", problems, lambda trial: [trial.data.problem])
+    # A user's problem may have another name than its class, and the misfit needs its solver.
+    located = [each for each in listed(problems) if not isinstance(each, str) or ":" in each]
+    solvers = located if chosen and chosen.name == "misfit" else []
+    names = [Simulation.of(each).name if each in solvers else each for each in listed(problems)]
+    results = _only(results, "problem", names, lambda trial: [trial.data.problem])
+    if reference:
+        announce_uncovered([each for each in results if not isinstance(each, ShippedResult)], shipped)
     results = _only(
         results,
         "model",
         models,
         lambda trial: [trial.model, label := plain_label(trial), f"{label}@{trial.version}"],
     )
+    if chosen:
+        results = scored_by(chosen, results, store, solvers)
 
     def diagnostics(data: DatasetRecord) -> Diagnostics | None:
         return store.diagnostics(data) or next(
             (each for each in shipped.diagnostics if each.data.key == data.key), None
         )
 
-    return tabulate(results, diagnostics, metric, edited)
+    return tabulate(results, diagnostics, chosen, edited)
 
 
 def _only(

@@ -45,6 +45,12 @@ class Estimate:
         shares = [weight * each.by_sample / max(each.mean, ROUNDING_ERROR) for weight, each in terms]
         return cls(by_seed, functools.reduce(np.add, shares))
 
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """On the seeds that both have."""
+        seeds = sorted(self.by_seed.keys() & other.by_seed.keys())
+        by_seed = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in seeds}
+        return Estimate(by_seed, self.by_sample - other.by_sample)
+
     @property
     def mean(self) -> float:
         return fmean(self.by_seed.values())
@@ -69,6 +75,14 @@ def compared(best: Estimate, other: Estimate) -> Comparison:
     if gap.half_width is not None and gap.mean > max(gap.half_width, SMALLEST_GAIN):
         return "behind"
     return "tied" if len(gap.by_seed) >= FEWEST_SEEDS and gap.seed_width <= WIDEST_TIE else "too few seeds"
+
+
+def compared_by_difference(best: Estimate, other: Estimate) -> Comparison:
+    """As `compared`, for losses that have no meaningful ratio."""
+    gap = other - best
+    if gap.half_width is not None and gap.mean > max(gap.half_width, ROUNDING_ERROR):
+        return "behind"
+    return "tied" if len(gap.by_seed) >= FEWEST_SEEDS else "too few seeds"
 
 
 def power_law_slope(curve: Mapping[int, Estimate]) -> tuple[float, float | None, float | None] | None:

@@ -8,11 +8,21 @@ from typing import TypeVar
 import msgspec
 
 from pdebench_c2b.core.errors import BenchError, check_format_version
-from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Examples, Result, Trial, diagnostics_name
-from pdebench_c2b.runtime.files import replacing
+from pdebench_c2b.results.records import (
+    DatasetRecord,
+    Diagnostics,
+    Examples,
+    Keep,
+    Kept,
+    Result,
+    Trial,
+    diagnostics_name,
+)
+from pdebench_c2b.runtime.files import file_stem, replacing
 
 FORMAT_VERSION = 2
 _FOLDERS: dict[type, str] = {Result: "trials", Examples: "examples", Diagnostics: "datasets"}
+_SUFFIXES: dict[Keep, str] = {"predictions": ".nc", "models": ".safetensors"}
 
 Record = TypeVar("Record", Result, Examples, Diagnostics)
 
@@ -46,8 +56,27 @@ class Store:
         """What was measured of `data`, if it is stored."""
         return self._find(Diagnostics, diagnostics_name(data))
 
-    def save(self, record: Result | Examples | Diagnostics) -> None:
+    def kept_path(self, trial: Trial, kind: Keep) -> Path:
+        """Where the predictions or the model of `trial` are, if they were kept. People read these names."""
+        words = [
+            file_stem(trial.data.problem)[:32],
+            file_stem(trial.model)[:32],
+            f"n{trial.n}",
+            f"seed{trial.seed}",
+        ]
+        words += [f"{trial.corruption[0]}{trial.corruption[1]:g}"] if trial.corruption else []
+        return self.folder / kind / f"{'-'.join(words)}-{trial.name[:10]}{_SUFFIXES[kind]}"
+
+    def has(self, trial: Trial, kind: Keep) -> bool:
+        """Whether that file is there."""
+        return self.kept_path(trial, kind).is_file()
+
+    def save(self, record: Result | Examples | Diagnostics | Kept) -> None:
         """Write `record`, in place of any of the same name."""
+        if isinstance(record, Kept):
+            with replacing(self.kept_path(record.trial, record.kind)) as temporary:
+                temporary.write_bytes(record.content)
+            return
         path = self._path(type(record), record.name if isinstance(record, Diagnostics) else record.trial.name)
         content = msgspec.json.encode(record)
         envelope = _Envelope(FORMAT_VERSION, zlib.crc32(content), msgspec.Raw(content))

@@ -6,10 +6,11 @@ import importlib
 import importlib.resources
 import secrets
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 from pdebench_c2b.core.errors import BenchError, blamed_on
 
@@ -42,13 +43,13 @@ class Registry:
         if not isinstance(asked, str):
             raise BenchError(f"A {self.kind} is a name or a class, not {asked!r}.")
         if ":" in asked:
-            cls, module = self._load(asked.strip())
+            cls, module = _load_class(asked.strip())
             return self._named(cls, asked.rpartition(":")[2].strip(), module)
         name = asked.strip().lower()
         if name in self.built_in:
-            return Plugin(name, *self._load(f"{self.package}.{self.built_in[name]}"))
+            return Plugin(name, *_load_class(f"{self.package}.{self.built_in[name]}"))
         if location := self.installed().get(name):
-            return Plugin(name, *self._load(location))
+            return Plugin(name, *_load_class(location))
         close = difflib.get_close_matches(name, self.names(), n=1)
         raise BenchError(
             f"Unknown {self.kind} {asked!r}"
@@ -85,15 +86,20 @@ class Registry:
         name = given if isinstance(given := vars(cls).get("name"), str) else class_name
         return Plugin(f"user-{name}" if name.lower() in self.built_in else name, cls, module)
 
-    def _load(self, location: str) -> tuple[type, str]:
-        place, _, class_name = (part.strip() for part in location.rpartition(":"))
-        with blamed_on(f"Loading {place}"):
-            module = _run_file(Path(place)) if place.endswith(".py") else _import(place)
-        cls = getattr(module, class_name, None)
-        if not isinstance(cls, type):
-            classes = [name for name, value in vars(module).items() if isinstance(value, type)]
-            raise BenchError(f"{place} has no class {class_name!r}; it has {', '.join(classes) or 'none'}.")
-        return cls, module.__name__
+
+def load_member(location: str, kind: str, is_kind: Callable[[object], bool]) -> tuple[Any, str]:
+    """What `file.py:name` or `module:name` stands for, if it is of this `kind`, and the name of its module."""
+    place, _, name = (part.strip() for part in location.rpartition(":"))
+    with blamed_on(f"Loading {place}"):
+        module = _run_file(Path(place)) if place.endswith(".py") else _import(place)
+    if not is_kind(member := getattr(module, name, None)):
+        others = [key for key, value in vars(module).items() if is_kind(value)]
+        raise BenchError(f"{place} has no {kind} {name!r}; it has {', '.join(others) or 'none'}.")
+    return member, module.__name__
+
+
+def _load_class(location: str) -> tuple[type, str]:
+    return load_member(location, "class", lambda member: isinstance(member, type))
 
 
 def _import(name: str) -> ModuleType:

@@ -152,12 +152,12 @@ class _Process(Executor):
         from loky import ProcessPoolExecutor
 
         self._executor = ProcessPoolExecutor(
-            1, initializer=_follow_parent, initargs=(os.getpid(),), env=self._environment
+            1, initializer=follow_parent, initargs=(os.getpid(),), env=self._environment
         )
 
     def submit(self, function: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
         """Start a call, on a new process if the last one died."""
-        with _interrupts_blocked():
+        with interrupts_blocked():
             try:
                 return self._executor.submit(function, *args, **kwargs)
             except BrokenExecutor:
@@ -170,7 +170,7 @@ class _Process(Executor):
 
 
 @contextlib.contextmanager
-def _interrupts_blocked() -> Iterator[None]:
+def interrupts_blocked() -> Iterator[None]:
     """A worker inherits the block, so Ctrl-C reaches the parent alone, even while the worker starts."""
     if os.name != "posix":
         yield
@@ -182,7 +182,7 @@ def _interrupts_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def _follow_parent(parent: int) -> None:
+def follow_parent(parent: int) -> None:
     """Make a worker ignore Ctrl-C, and exit when its `parent` process does."""
 
     def watch() -> None:

@@ -52,17 +52,23 @@ def prediction_writer(out: Path) -> Callable[[Path, Array, Grid], None]:
     def write(path: Path, prediction: Array, mesh: Grid) -> None:
         prediction = mesh.masked(prediction, np.nan)
         variables = {axis.name: axis.points for axis in mesh.axes} | {"prediction": prediction}
-        if suffix == ".mat":
-            return _save_mat(path, variables)
+        if suffix in (".mat", ".npz"):
+            return save_arrays(path, variables, suffix)
         with path.open("wb") as file:
-            if suffix == ".npz":
-                np.savez(file, allow_pickle=False, **variables)
-            elif suffix == ".npy":
+            if suffix == ".npy":
                 np.save(file, prediction)
             else:
                 np.savetxt(file, prediction.reshape(len(prediction), -1), fmt="%.17g", delimiter=",")
 
     return write
+
+
+def save_arrays(path: Path, variables: dict[str, Array], suffix: str) -> None:
+    """Write named arrays in the format that `suffix` names, ".npz" or ".mat"."""
+    if suffix == ".mat":
+        return _save_mat(path, variables)
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **variables)
 
 
 def _description(dataset: Dataset) -> dict[str, Array]:

@@ -186,7 +186,7 @@ def fitted_trunk(
         def loss(batch: Tensor | slice) -> Tensor:
             return nn.functional.mse_loss(trunk(inputs[batch]), outputs[batch])
 
-        train(trunk, loss, len(points), Schedule(steps, batch=512, rate=3e-3))
+        train(trunk, loss, len(points), Schedule(steps, batch=512, rate=3e-3), "trunk loss")
     _solve_last_layer(trunk.cpu(), points, values, weights)
     return trunk
 

@@ -57,7 +57,7 @@ def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[fl
         errors = (squares + 1e-6).sqrt() if is_l1(layout) else squares
         return (errors * sample_weights[samples] * quadrature[cells]).mean()
 
-    train(network, loss, 1, Schedule(steps, _BATCH, _RATE, _DECAY))
+    train(network, loss, 1, Schedule(steps, _BATCH, _RATE, _DECAY), "local-net loss")
     return state | prefixed("network", weights_of(network))
 
 

@@ -1,8 +1,9 @@
 """The base for models that are one torch module from observations to targets."""
 
+import copy
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array
+from pdebench_c2b.core.settings import Range
+from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.models.base import Rows, State, part, prefixed
 from pdebench_c2b.models.classical.kernel import fit_kernel
 from pdebench_c2b.models.neural.base import (
@@ -82,10 +85,19 @@ class ModuleModel(Neural):
 
     def _fit(self, rows: Rows, seed: int) -> State:
         state, prepared = self._fit_inputs(rows)
-        standardized, offset, scale = standardized_targets(rows.targets)
-        schedule = self._schedule(rows)
+        _, offset, scale = standardized_targets(rows.targets)
+        state |= {"offset": offset, "scale": np.array(scale)}
+        return self._descended(state, prepared, rows, self._schedule(rows), seed)
+
+    def _descended(self, state: State, prepared: Array, rows: Rows, schedule: Schedule, seed: int) -> State:
+        """`state` with a trained module. It starts from those weights in `state` that still have their shape."""
+        standardized = (rows.targets - state["offset"]) / (state["scale"] or 1)
         with seeded(seed):
             module = self._module(state)
+            if earlier := part("module", state):
+                fresh = weights_of(module)
+                shared = (key for key in fresh if key in earlier and earlier[key].shape == fresh[key].shape)
+                with_weights(module, fresh | {key: earlier[key] for key in shared})
             device = self._device(self._step_flops(state, prepared[: schedule.batch]) if has_gpu() else 0)
             seen, wanted, weights = (tensor(each, device) for each in (prepared, standardized, self._weights))
             error = relative_error(rows.targets, self.layout, device)
@@ -95,7 +107,8 @@ class ModuleModel(Neural):
                 return (misfit.square() * weights).mean() if schedule.plain else error(misfit, batch)
 
             train(module.to(device), loss, len(rows), schedule)
-        return state | prefixed("module", weights_of(module)) | {"offset": offset, "scale": np.array(scale)}
+        others = {name: values for name, values in state.items() if not name.startswith("module.")}
+        return others | prefixed("module", weights_of(module))
 
     def _step_flops(self, state: State, batch: Array) -> float:
         """Counted on a spare module, as a convolution does far more work than its weights suggest."""
@@ -121,3 +134,34 @@ class ModuleModel(Neural):
                 f"or {(len(inputs), grid.size)}."
             )
         return outputs.reshape(len(inputs), -1)
+
+
+@dataclass(eq=False)
+class WrappedModule(ModuleModel):
+    """A user's module, as `from_torch` gives it."""
+
+    rate: Annotated[float, Range(gt=0, le=10)] | None = None
+    """The peak learning rate; by default, the recipe's."""
+
+    fits_fields_apart = False
+
+    def _schedule(self, rows: Rows) -> Schedule:
+        schedule = super()._schedule(rows)
+        return replace(schedule, rate=self.rate or schedule.rate)
+
+    def finetune(self, train: Dataset, seed: int = 0) -> Self:
+        """A copy that has trained on. A layer whose shape follows the mesh starts anew."""
+        mesh, weights = train.target_grid, prefixed("module", part("module", self.state))
+        parent = copy.copy(self)  # without what belongs to the old mesh
+        parent.state = {name: values for name, values in self.state.items() if name not in weights}
+        if "units.target" in self.state:
+            parent.state["units.target"] = np.resize(self.state["units.target"], mesh.size)
+
+        def adapt(model: Self, rows: Rows) -> State:
+            state, schedule = model.state | weights, model._schedule(rows)
+            if not self.layout.target_grid.matches(mesh):
+                state["offset"] = rows.targets.mean(axis=0)
+            gentler = replace(schedule, rate=schedule.rate / 3)  # the full rate would erase what it knows
+            return model._descended(state, model._inputs(state, rows.inputs), rows, gentler, seed)
+
+        return parent._adapted(train, adapt)

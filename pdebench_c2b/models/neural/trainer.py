@@ -15,22 +15,30 @@ from pdebench_c2b.models.base import State
 from pdebench_c2b.models.neural.base import Schedule
 from pdebench_c2b.models.neural.soap import Soap
 from pdebench_c2b.models.numerics.norms import cell_weights, is_l1, norms, target_sizes
+from pdebench_c2b.models.recording import new_curve
 
 Loss = Callable[[Tensor | slice], Tensor]
 """The mean loss of the training samples at the given indices."""
 
 _WARM_UP = 0.05
+_CURVE_POINTS = 100  # reading the loss at every step would stall a GPU
 
 
 @torch.enable_grad()
-def train(network: nn.Module, loss: Loss, rows: int, schedule: Schedule) -> None:
-    """Minimize `loss` over the parameters of `network`. Batches of the `rows` come from torch's global generator."""
+def train(network: nn.Module, loss: Loss, rows: int, schedule: Schedule, name: str = "loss") -> None:
+    """Minimize `loss` over the parameters of `network`. Batches of the `rows` come from torch's global generator.
+
+    The loss is recorded as the training curve `name`.
+    """
+    curve, interval = new_curve(name), math.ceil(schedule.steps / _CURVE_POINTS)
     step = (_adam if schedule.plain else _soap)(list(network.parameters()), schedule)
     network.train()
     for count, batch in enumerate(itertools.islice(_batches(rows, schedule.batch), schedule.steps)):
         value = loss(batch)
-        if count % 50 == 0 and not math.isfinite(value.item()):
-            raise BenchError("Training diverged: the loss is not finite. Lower the learning rate.")
+        if count % interval == 0:
+            curve[count] = value.item()
+            if not math.isfinite(curve[count]):
+                raise BenchError("Training diverged: the loss is not finite. Lower the learning rate.")
         value.backward()
         step(count)
     network.eval()

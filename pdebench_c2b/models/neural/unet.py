@@ -126,7 +126,7 @@ def fit(evidence: Evidence, targets: Array, steps: int, device_for: Callable[[fl
     def loss(rows: Tensor | slice) -> Tensor:
         return error(network(images[rows]).flatten(1) - goals[rows], rows)
 
-    train(network, loss, len(goals), Schedule(steps, batch, _RATE, _DECAY))
+    train(network, loss, len(goals), Schedule(steps, batch, _RATE, _DECAY), "U-Net loss")
     return state | prefixed("network", weights_of(network))
 
 

@@ -91,14 +91,14 @@ class Ladder:
             {self.start, *(round(last * step / _PRINTED_TARGETS) for step in range(1, _PRINTED_TARGETS + 1))}
         )
         rows = [[line.label, *(str(row[at]) for at in shown)] for line, row in self.rows]
-        title = f"{title}: samples needed to reach a {text.METRIC_NAMES[self.table.metric]}"
+        title = f"{title}: samples needed to reach a {text.METRIC_NAMES[self.table.metric.name]}"
         header = ["model", *(self.labels[at] for at in shown)]
         return Sheet(title, header, rows, [_NOTE, *pretraining_notes(self.table)])
 
     def records(self) -> list[dict[str, Any]]:
         """A row for each line and target."""
         return [
-            {"model": line.label, "metric": self.table.metric, "error": target, **vars(needed)}
+            {"model": line.label, "metric": self.table.metric.name, "error": target, **vars(needed)}
             for line, row in self.rows
             for target, needed in zip(self.targets, row, strict=True)
         ]

@@ -77,7 +77,7 @@ def overview_records(tables: Mapping[str, Table]) -> list[dict[str, Any]]:
     return [
         {
             "experiment": title,
-            "metric": table.metric,
+            "metric": table.metric.name,
             "n": each.n,
             "model": line.label,
             "error": line.cells[each.n].error,
@@ -158,8 +158,8 @@ def trial_records(table: Table) -> list[dict[str, Any]]:
             "noise": trial.noise,
             "label_noise": trial.label_noise,
             "augment": trial.is_augmented,
-            "metric": table.metric,
-            "error": result.errors.get(table.metric),
+            "metric": table.metric.name,
+            "error": result.errors.get(table.metric.name),
             "failure": result.failure,
             "fit_seconds": None if result.failure else result.fit_seconds,
             "test_samples": None if result.failure else result.test_samples,
@@ -182,12 +182,12 @@ def dimension_sheet(datasets: Mapping[str, Table]) -> Sheet:
     rows = [
         [
             title,
-            table.metric,
+            table.metric.name,
             str(table.trial.data.latents or ""),
             f"{measured.intrinsic_dimension:.1f}" if measured.intrinsic_dimension else "",
             "" if table.theory_slope is None else f"{table.theory_slope:.3f}",
             str(measured.d_low),
-            text.percent(measured.floor(table.metric)),
+            text.percent(measured.projection_floor(table.metric.name)),
         ]
         for title, table in datasets.items()
         if (measured := table.diagnostics)

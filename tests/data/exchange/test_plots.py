@@ -5,7 +5,7 @@ from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 
 from pdebench_c2b import Axis, BenchError, Grid
-from pdebench_c2b.bench.trial import examples_of
+from pdebench_c2b.bench.pictures import examples_of
 from pdebench_c2b.report.fields import draw_field, plot_samples, samples_figure
 from pdebench_c2b.report.page.pictures import examples_figure
 
