@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdebench_c2b import Axis, Grid, Problem
-from pdebench_c2b.solvers.elliptic import solve_elliptic
-from pdebench_c2b.solvers.sampling import cells_at
+from pdebench_c2b.solvers.elliptic import linearize_elliptic, solve_elliptic
+from pdebench_c2b.solvers.sampling import Readout, cells_at
 
 
 @dataclass(frozen=True)
@@ -42,3 +42,9 @@ class AristoffBangerth(Problem):
     def forward(self, field: np.ndarray) -> np.ndarray:
         u = solve_elliptic(np.exp(field), source=10)
         return cells_at(u, self.sensor_grid().points).reshape(-1, 13, 13)
+
+    def adjoint(self, field: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+        """Optional. The gradient of Σ cotangent · forward(field): the steps of `forward`, transposed and in reverse."""
+        a = np.exp(field)
+        sensors = Readout.of_cells(a.shape[1:], self.sensor_grid().points, (13, 13))
+        return a * linearize_elliptic(a, source=10).pull(sensors.spread(cotangent))

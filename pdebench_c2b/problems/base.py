@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,11 @@ from pdebench_c2b.core.errors import BenchError, ConvergenceError
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.core.limits import MAX_RESOLUTION, require_memory
 from pdebench_c2b.core.settings import Range, validate_settings
+from pdebench_c2b.problems import derivatives
+from pdebench_c2b.solvers.linearization import Linearization
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 Resolution = Annotated[int, Range(ge=4, le=MAX_RESOLUTION)]
 Sensors = Annotated[int, Range(ge=2, le=1024)]
@@ -42,8 +47,16 @@ class Problem(ABC):
     refinable: ClassVar[tuple[str, ...]] = ("resolution",)
     """The whole-number settings that bring the solver nearer to the equation as they rise. Those that the user
     leaves out are raised until the data is resolved. Empty if the grid is part of the problem's definition."""
+    uses_torch: ClassVar[bool] = False
+    """Whether `forward` is written in torch. It then always gets a float64 tensor, and needs no `adjoint`."""
+    has_derivatives: ClassVar[bool] = False
+    """Whether `linearized`, `jacobian` and gradients through `forward` are offered. It is set for you."""
 
     resolution: Resolution = 64
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        derivatives.connect(cls)
 
     def __post_init__(self) -> None:
         validate_settings(self)
@@ -71,7 +84,27 @@ class Problem(ABC):
 
     @abstractmethod
     def forward(self, field: Array) -> Array:
-        """The observations of `field` (batch, *mesh_grid(resolution).shape): (batch, *sensor_grid().shape)."""
+        """The observations of `field` (batch, *mesh_grid(resolution).shape): (batch, *sensor_grid().shape).
+
+        A caller may also pass a torch tensor. The result is then one too, and is differentiable if `has_derivatives`.
+        """
+
+    def adjoint(self, field: Array, cotangent: Array) -> Array:
+        """The gradient of Σ `cotangent` · forward(`field`) in `field`, for a batch of each.
+
+        To give a problem derivatives, define this, or set `uses_torch`, or override `linearized`.
+        """
+        return self.linearized(field).pull(cotangent)
+
+    def linearized(self, fields: Array) -> Linearization:
+        """`forward` at a batch of `fields`, with its derivatives there."""
+        return derivatives.refuse(self, fields)
+
+    def jacobian(self, field: Array) -> "LinearOperator":
+        """The derivative of the flat observation in the flat field, at one `field` on the solver's grid."""
+        return derivatives.as_operator(
+            self.linearized(derivatives.one_field(field, self.mesh_grid(self.resolution)))
+        )
 
     def observe(self, latent: Array) -> Array:
         """The noise-free observations for `latent` (batch, latents): (batch, *sensor_grid().shape)."""

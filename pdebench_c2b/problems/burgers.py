@@ -1,5 +1,6 @@
 """The backward Burgers problem."""
 
+import functools
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +10,8 @@ from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
 from pdebench_c2b.problems.geometry import series
+from pdebench_c2b.solvers.linearization import Linearization
+from pdebench_c2b.solvers.sampling import Readout, lagrange
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,19 @@ class Burgers(Problem):
     def forward(self, field: Array) -> Array:
         """From u(x, 0) to u at the sensors at `time`: (batch, sensors)."""
         from pdebench_c2b.solvers.burgers import solve_burgers
-        from pdebench_c2b.solvers.sampling import combine, lagrange
 
-        n, u = self.resolution, solve_burgers(self._checked(field), self.time, self.viscosity)
-        # The nodes run past both ends, and wrap around.
-        index, weights = lagrange(np.arange(-1, n + 2) / n, np.arange(self.sensors) / self.sensors, width=4)
-        return combine(u, (index - 1) % n, weights)
+        u = solve_burgers(self._checked(field), self.time, self.viscosity)
+        return _sensors(self.resolution, self.sensors)(u)
+
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.burgers import linearize_burgers
+
+        u = linearize_burgers(self._checked(fields), self.time, self.viscosity)
+        return u.read_by(_sensors(self.resolution, self.sensors))
+
+
+@functools.lru_cache(maxsize=8)
+def _sensors(n: int, count: int) -> Readout:
+    # The nodes run past both ends, and wrap around.
+    index, weights = lagrange(np.arange(-1, n + 2) / n, np.arange(count) / count, width=4)
+    return Readout.of_stencil((index - 1) % n, weights, (n,))

@@ -11,6 +11,8 @@ from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
+from pdebench_c2b.problems.geometry import centre_sensors
+from pdebench_c2b.solvers.linearization import Linearization
 
 PHASES = (3.0, 12.0)
 
@@ -69,10 +71,14 @@ class Darcy(Problem):
     def forward(self, field: Array) -> Array:
         """From log κ to u at the sensors: (batch, sensors, sensors)."""
         from pdebench_c2b.solvers.elliptic import solve_elliptic
-        from pdebench_c2b.solvers.sampling import cells_at
 
-        sensors, u = self.sensor_grid(), solve_elliptic(np.exp(self._checked(field)))
-        return cells_at(u, sensors.points).reshape(-1, *sensors.shape)
+        return centre_sensors(self.resolution, self.sensors)(solve_elliptic(np.exp(self._checked(field))))
+
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.elliptic import linearize_elliptic
+
+        kappa = np.exp(self._checked(fields))
+        return linearize_elliptic(kappa).read_by(centre_sensors(self.resolution, self.sensors)).scaled(kappa)
 
 
 @functools.lru_cache(maxsize=8)

@@ -10,7 +10,8 @@ from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.geometry import arc_means, draw_objects, object_names, wall_positions
+from pdebench_c2b.problems.geometry import arc_sensors, draw_objects, object_names, wall_positions
+from pdebench_c2b.solvers.linearization import Linearization
 
 RANGES = {
     "x": (0.25, 0.75),
@@ -80,6 +81,12 @@ class Eit(Problem):
         """From log σ to the change in each arc's voltage: (batch, sources, sensors)."""
         return self._voltages(np.exp(self._checked(field))) - self._empty_body
 
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.impedance import linearize_impedance
+
+        sigma, arcs = np.exp(self._checked(fields)), arc_sensors(self.resolution, self.sensors)
+        return linearize_impedance(sigma, self.currents(), arcs).less(self._empty_body).scaled(sigma)
+
     def currents(self) -> Array:
         """Each source's current through each wall face: (sources, 4, resolution)."""
         k, is_sine = np.divmod(np.arange(self.sources)[:, None, None], 2)
@@ -92,4 +99,4 @@ class Eit(Problem):
     def _voltages(self, sigma: Array) -> Array:
         from pdebench_c2b.solvers.impedance import solve_impedance
 
-        return arc_means(solve_impedance(sigma, self.currents()), self.sensors)
+        return arc_sensors(self.resolution, self.sensors)(solve_impedance(sigma, self.currents()))

@@ -8,7 +8,8 @@ import numpy as np
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
-from pdebench_c2b.problems.geometry import series
+from pdebench_c2b.problems.geometry import centre_sensors, series
+from pdebench_c2b.solvers.linearization import Linearization
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,12 @@ class Elliptic(Problem):
     def forward(self, field: Array) -> Array:
         """From κ to u at the sensors: (batch, sensors, sensors)."""
         from pdebench_c2b.solvers.elliptic import solve_elliptic
-        from pdebench_c2b.solvers.sampling import cells_at
 
-        sensors = self.sensor_grid()
-        return cells_at(solve_elliptic(self._checked(field)), sensors.points).reshape(-1, *sensors.shape)
+        return centre_sensors(self.resolution, self.sensors)(solve_elliptic(self._checked(field)))
+
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.elliptic import linearize_elliptic
+
+        return linearize_elliptic(self._checked(fields)).read_by(
+            centre_sensors(self.resolution, self.sensors)
+        )

@@ -1,11 +1,14 @@
-"""What several problems share: random fields inside the unit square, and its boundary.
+"""What several problems share: random fields inside the unit square, its boundary, and sensors.
 
 The arc length runs anticlockwise from the origin, from 0 to 4.
 """
 
+import functools
+
 import numpy as np
 
-from pdebench_c2b.core.grid import Array, Axis
+from pdebench_c2b.core.grid import Array, Axis, Grid
+from pdebench_c2b.solvers.sampling import Readout, combine, lagrange
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -50,12 +53,21 @@ def wall_positions(cells: int) -> Array:
     return np.stack([4 - t, 1 + t, t, 3 - t])
 
 
-def arc_means(walls: Array, arcs: int) -> Array:
-    """Average values on the walls, (..., 4, cells), over equal arcs: (..., arcs)."""
-    from pdebench_c2b.solvers.sampling import combine, lagrange
+@functools.lru_cache(maxsize=8)
+def arc_sensors(cells: int, arcs: int) -> Readout:
+    """Averages of the values on the walls, (..., 4, cells), over equal arcs: (..., arcs)."""
+    order = np.argsort(wall_positions(cells).ravel())
+    ends = lagrange(np.linspace(0, 4, 4 * cells + 1), np.linspace(0, 4, arcs + 1), 4)
 
-    cells = walls.shape[-1]
-    around = walls.reshape(*walls.shape[:-2], 4 * cells)[..., np.argsort(wall_positions(cells).ravel())]
-    integral = np.insert(np.cumsum(around, axis=-1), 0, 0, axis=-1) / cells
-    at_ends = combine(integral, *lagrange(np.linspace(0, 4, 4 * cells + 1), np.linspace(0, 4, arcs + 1), 4))
-    return np.diff(at_ends) * (arcs / 4)
+    def means(walls: Array) -> Array:
+        around = walls.reshape(*walls.shape[:-2], 4 * cells)[..., order]
+        integral = np.insert(np.cumsum(around, axis=-1), 0, 0, axis=-1) / cells
+        return np.diff(combine(integral, *ends)) * (arcs / 4)
+
+    return Readout(means, (4, cells), (arcs,))
+
+
+@functools.lru_cache(maxsize=8)
+def centre_sensors(cells: int, sensors: int) -> Readout:
+    """The values of (..., cells, cells) at the cell centres of another grid: (..., sensors, sensors)."""
+    return Readout.of_cells((cells, cells), Grid.unit_square(sensors).points, (sensors, sensors))

@@ -1,5 +1,6 @@
 """The paper's backward heat problem."""
 
+import functools
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +10,8 @@ from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution
 from pdebench_c2b.problems.geometry import series
+from pdebench_c2b.solvers.linearization import Linearization
+from pdebench_c2b.solvers.sampling import Readout, lagrange
 
 LENGTH = 2.0
 WAVES = (1, 2, 3)
@@ -55,8 +58,19 @@ class Heat(Problem):
     def forward(self, field: Array) -> Array:
         """From u(x, 0) to u at the sensors at `time`: (batch, sensors)."""
         from pdebench_c2b.solvers.heat import solve_heat
-        from pdebench_c2b.solvers.sampling import combine, lagrange
 
         u = solve_heat(self._checked(field), self.time, length=LENGTH, steps=self.steps)
-        nodes, sensors = np.linspace(0, 1, self.resolution), np.linspace(0, 1, self.sensors)
-        return combine(u, *lagrange(nodes, sensors, width=4))
+        return _sensors(self.resolution, self.sensors)(u)
+
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.heat import linearize_heat
+
+        u = linearize_heat(self._checked(fields), self.time, length=LENGTH, steps=self.steps)
+        return u.read_by(_sensors(self.resolution, self.sensors))
+
+
+@functools.lru_cache(maxsize=8)
+def _sensors(nodes: int, count: int) -> Readout:
+    return Readout.of_stencil(
+        *lagrange(np.linspace(0, 1, nodes), np.linspace(0, 1, count), width=4), (nodes,)
+    )

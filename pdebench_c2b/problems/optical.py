@@ -10,12 +10,13 @@ from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
 from pdebench_c2b.problems.geometry import (
-    arc_means,
+    arc_sensors,
     draw_objects,
     gaussian_bumps,
     object_names,
     wall_positions,
 )
+from pdebench_c2b.solvers.linearization import Linearization
 
 RANGES = {"x": (0.2, 0.8), "y": (0.2, 0.8), "width": (0.06, 0.12), "height": (1.0, 4.0)}
 
@@ -62,6 +63,14 @@ class Optical(Problem):
         """From σ to the change in each arc's outgoing current: (batch, sources, sensors)."""
         return self._outflow(self._checked(field)) - self._background
 
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.transport import Ordinates, linearize_transport
+
+        sigma, ordinates = self._checked(fields) / self.epsilon, Ordinates.circle(self.directions)
+        arcs = arc_sensors(self.resolution, self.sensors)
+        outflow = linearize_transport(sigma, self.inflow(), ordinates, readout=arcs)
+        return outflow.less(self._background).scaled(1 / self.epsilon)
+
     def inflow(self) -> Array:
         """Each source's intensity, averaged over each wall face: (sources, 4, resolution)."""
 
@@ -80,4 +89,4 @@ class Optical(Problem):
         from pdebench_c2b.solvers.transport import Ordinates, solve_transport
 
         light = solve_transport(sigma / self.epsilon, self.inflow(), Ordinates.circle(self.directions))
-        return arc_means(light.outflow, self.sensors)
+        return arc_sensors(self.resolution, self.sensors)(light.outflow)

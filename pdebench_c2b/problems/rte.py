@@ -1,7 +1,8 @@
 """The paper's radiative transfer problem."""
 
+import functools
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
+from pdebench_c2b.solvers.linearization import Linearization
+from pdebench_c2b.solvers.sampling import Readout
 
 CHANNELS = 5
 CHANNEL_START = 0.1
@@ -70,21 +73,45 @@ class Rte(Problem):
 
     def forward(self, field: Array) -> Array:
         """From σ to I at the sensors, in the four diagonal directions: (batch, sensors, sensors, 4)."""
-        from pdebench_c2b.solvers.transport import Ordinates, solve_transport
+        from pdebench_c2b.solvers.transport import solve_transport
 
-        sigma, ordinates = self._checked(field) / self.epsilon, Ordinates.circle(self.directions)
-        x, y, _ = self.sensor_grid().axes
-        diagonal = len(ordinates) // 2  # the direction at π/4
-        light = solve_transport(sigma, self.inflow(), ordinates, watch=diagonal, points=Grid(x, y).points)
-        seen = light.intensity.reshape(-1, 4, len(x), len(y))
-        # On a wall, the entering light is known exactly.
-        seen[:, [0, 3], 0, :] = np.sin(np.pi * y.points)
-        seen[:, [1, 2], -1, :] = seen[:, [0, 1], :, 0] = seen[:, [2, 3], :, -1] = 0
-        return np.ascontiguousarray(np.moveaxis(seen, 1, -1))
+        light = solve_transport(self._checked(field) / self.epsilon, **self._experiment())
+        return _unknown_light(self.sensors)(light.intensity) + self._entering_light()
+
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.transport import linearize_transport
+
+        light = linearize_transport(self._checked(fields) / self.epsilon, **self._experiment())
+        return (
+            light.read_by(_unknown_light(self.sensors)).less(-self._entering_light()).scaled(1 / self.epsilon)
+        )
 
     def inflow(self) -> Array:
         """The entering intensity on each wall face: (4, resolution)."""
         return np.outer([1, 0, 0, 0], np.sin(np.pi * Axis.cells("y", self.resolution).points))
+
+    def _experiment(self) -> dict[str, Any]:
+        from pdebench_c2b.solvers.transport import Ordinates
+
+        ordinates, points = Ordinates.circle(self.directions), Grid(*self.sensor_grid().axes[:2]).points
+        diagonal = len(ordinates) // 2  # the direction at π/4
+        return {"inflow": self.inflow()[None], "ordinates": ordinates, "watch": diagonal, "points": points}
+
+    def _entering_light(self) -> Array:
+        """On a wall, the entering light is known exactly. This is an observation of it alone."""
+        light = np.zeros((self.sensors, self.sensors, 4))
+        light[0, :, [0, 3]] = np.sin(np.pi * Axis.nodes("y", self.sensors).points)
+        light[:, 0, [0, 1]] = light[:, -1, [2, 3]] = 0
+        return light
+
+
+@functools.lru_cache(maxsize=8)
+def _unknown_light(sensors: int) -> Readout:
+    """From the solver's intensity, (1, 4, points), to an observation that is zero for the entering light."""
+    index = np.moveaxis(np.arange(4 * sensors**2).reshape(4, sensors, sensors), 0, -1)
+    unknown = np.ones(index.shape)
+    unknown[0, :, [0, 3]] = unknown[-1, :, [1, 2]] = unknown[:, 0, [0, 1]] = unknown[:, -1, [2, 3]] = 0
+    return Readout.of_stencil(index.reshape(-1, 1), unknown.reshape(-1, 1), (1, 4, sensors**2), index.shape)
 
 
 def _covered(low: Array, high: Array, cells: int) -> Array:

@@ -9,6 +9,7 @@ from pdebench_c2b.core.grid import Array, Axis, Grid
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.problems.base import Problem, Resolution, Sensors
 from pdebench_c2b.problems.geometry import draw_objects, gaussian_bumps, object_names
+from pdebench_c2b.solvers.linearization import Linearization
 
 RANGES = {"x": (0.3, 0.7), "y": (0.3, 0.7), "width": (0.04, 0.07), "height": (0.5, 1.5)}
 
@@ -59,6 +60,12 @@ class Scattering(Problem):
         headings = self.sensor_grid().axes[0].points
         u = solve_helmholtz(self._checked(field), self.wavenumber, headings, self.receivers())
         return np.stack([u.real, u.imag], axis=-1)
+
+    def linearized(self, fields: Array) -> Linearization:
+        from pdebench_c2b.solvers.helmholtz import linearize_helmholtz
+
+        headings = self.sensor_grid().axes[0].points
+        return linearize_helmholtz(self._checked(fields), self.wavenumber, headings, self.receivers())
 
     def receivers(self) -> Array:
         """The position of each detector: (sensors, 2)."""

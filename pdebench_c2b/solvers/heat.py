@@ -11,6 +11,7 @@ from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, 
 from pdebench_c2b.solvers.kernels.checks import broadcast, field_batch, finite_array, positive_number
 from pdebench_c2b.solvers.kernels.jit import kernel
 from pdebench_c2b.solvers.kernels.simd import lanes, zero
+from pdebench_c2b.solvers.linearization import Linearization
 
 GAMMA = 1 - math.sqrt(0.5)
 """With this diagonal, the two-stage implicit Runge–Kutta scheme is second-order and L-stable."""
@@ -38,6 +39,21 @@ def solve_heat(
         _march(u, a, scale, steps, work)
         unpack(u, group, final)
     return finite_array("The solution", final).reshape(*leading, n)
+
+
+def linearize_heat(initial: ArrayLike, time: float, *, length: float = 1.0, steps: int = 32) -> Linearization:
+    """`solve_heat` for a batch with a = 1, with its derivatives in `initial`.
+
+    The solve is linear and its matrix is symmetric, so it is its own derivative and its own adjoint.
+    """
+    initial, _ = field_batch("initial", initial, 1, smallest=3)
+
+    def solve(rows: Array) -> Array:
+        return solve_heat(rows.reshape(-1, rows.shape[-1]), time, length=length, steps=steps).reshape(
+            rows.shape
+        )
+
+    return Linearization(initial, solve(initial), solve, solve)
 
 
 @kernel

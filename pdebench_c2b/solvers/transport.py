@@ -1,7 +1,10 @@
 """s·∇I = σ(⟨I⟩ − I) on the unit square, by discrete ordinates and diamond differences."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +12,25 @@ from numpy.typing import ArrayLike
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import whole_number
-from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, unpack, workspace
+from pdebench_c2b.solvers.kernels.batches import (
+    in_all_lanes,
+    lane_groups,
+    lane_zeros,
+    pack,
+    unpack,
+    workspace,
+)
 from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, square_side, wall_values
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
 from pdebench_c2b.solvers.kernels.krylov import ConjugateGradients
 from pdebench_c2b.solvers.kernels.multigrid import Multigrid
 from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
-from pdebench_c2b.solvers.sampling import combine, lagrange_2d, unit_square_points
+from pdebench_c2b.solvers.linearization import Linearization
+from pdebench_c2b.solvers.sampling import Readout, combine, lagrange_2d, unit_square_points
 
 _LEFT, _RIGHT, _BOTTOM, _TOP = range(4)
+# For derivatives, a sweep can write the deficit, emit `cells` times it, or add its product with I to `cells`.
+_NOTHING, _RECORD, _EMIT, _CORRELATE = range(4)
 _PAIRS = 4  # of mirrored directions in a bundle
 _SAME_DIGITS = 13  # cosines that agree this far are mirror images
 # The preconditioner corrects short waves too little. Lowering its diffusivity by this factor saves an iteration.
@@ -92,46 +105,228 @@ def solve_transport(
     `watch` is the index in `ordinates` of a direction whose intensity is wanted at `points` (count, 2).
     `tolerance` bounds the residual, relative to its first value.
     """
-    sigma, leading = field_batch("sigma", sigma, 2, positive=True)
-    n = square_side("sigma", sigma)
-    inflow, sources = wall_values("inflow", inflow, n)
-    if not isinstance(ordinates, Ordinates):
-        raise BenchError(f"ordinates must be such as Ordinates.circle(28), not {ordinates!r}.")
-    if (watch is None) != (points is None):
-        raise BenchError("Give both watch and points, or neither.")
-    where, watched = np.empty((0, 2)), points is not None
-    if points is not None:
-        where, watch = unit_square_points(points), whole_number("watch", watch, 0, len(ordinates) - 1)
-    count = len(sigma) * len(inflow)
-    vectors = (_AcceleratedTransport.VECTORS + ConjugateGradients.VECTORS + 3 + 4 * watched) * (n + 3) ** 2
-    results = count * ((n + 4) * n + 4 * len(where))
-    with workspace(_allocate, n, watched, vectors=vectors, results=results) as space:
-        sweeper, system, solver, (lit, no_scattering, swept) = space
-        sweeper.aim(ordinates)
-        mean, outflow, intensity = (np.empty((count, *shape)) for shape in ((n, n), (4, n), (4, len(where))))
+    experiment = _Experiment(sigma, inflow, ordinates, watch, points, (tolerance, max_iterations))
+    return Radiation(*(part.reshape(*experiment.leading, *part.shape[1:]) for part in experiment.solve()))
+
+
+def linearize_transport(
+    sigma: ArrayLike,
+    inflow: ArrayLike,
+    ordinates: Ordinates,
+    *,
+    readout: Readout | None = None,
+    watch: int | None = None,
+    points: ArrayLike | None = None,
+    tolerance: float = 1e-8,
+    max_iterations: int = 1000,
+) -> Linearization:
+    """A part of `solve_transport` for a batch, with its derivatives in `sigma`. A column costs a solve for each source.
+
+    With a `readout`, the value is what that reads of the outflow: (batch, sources, detectors). With `watch` and
+    `points` it is the intensity: (batch, sources, 4, points).
+    """
+    if (readout is None) == (watch is None):
+        raise BenchError("Give either a readout of the outflow, or watch and points.")
+    experiment = _Experiment(sigma, inflow, ordinates, watch, points, (tolerance, max_iterations))
+    return _Derivatives(experiment, readout).linearization()
+
+
+class _Experiment:
+    """The checked arguments of a solve. Its systems are numbered sample × sources + source."""
+
+    def __init__(
+        self,
+        sigma: ArrayLike,
+        inflow: ArrayLike,
+        ordinates: Ordinates,
+        watch: int | None,
+        points: ArrayLike | None,
+        accuracy: tuple[float, int],
+    ) -> None:
+        self.sigma, samples = field_batch("sigma", sigma, 2, positive=True)
+        self.n = n = square_side("sigma", self.sigma)
+        self.inflow, sources = wall_values("inflow", inflow, n)
+        if not isinstance(ordinates, Ordinates):
+            raise BenchError(f"ordinates must be such as Ordinates.circle(28), not {ordinates!r}.")
+        if (watch is None) != (points is None):
+            raise BenchError("Give both watch and points, or neither.")
+        where = np.empty((0, 2))
+        if points is not None:
+            where, watch = unit_square_points(points), whole_number("watch", watch, 0, len(ordinates) - 1)
+        self.leading, self.ordinates, self.watch, self._accuracy = (
+            (*samples, *sources),
+            ordinates,
+            watch,
+            accuracy,
+        )
         # I has kinks, and diamond differences ripple behind them, so a higher degree would gain nothing.
-        stencil = lagrange_2d(np.linspace(0, 1, n + 1), (np.arange(n) + 0.5) / n, where, width=2)
-        for group in lane_groups(count):
-            pack(sigma, group // len(inflow), sweeper.sigma)
-            pack(inflow, group % len(inflow), lit)
-            system.prepare()
-            sweeper(no_scattering, lit, swept)  # the light that has not scattered yet is the source
-            np.multiply(sweeper.sigma, swept, out=solver.residual)
-            sweeper(solver.solve(system, tolerance, max_iterations), lit, swept, watch)
-            unpack(swept, group, mean)
-            unpack(sweeper.outflow, group, outflow)
-            if watched:
-                unpack(combine(sweeper.faces.reshape(4, -1, LANES), *stencil, axis=1), group, intensity)
-    return Radiation(
-        *(part.reshape(*leading, *sources, *part.shape[1:]) for part in (mean, outflow, intensity))
-    )
+        self.stencil = lagrange_2d(np.linspace(0, 1, n + 1), (np.arange(n) + 0.5) / n, where, width=2)
+
+    @contextlib.contextmanager
+    def solver(self, results: float) -> Iterator["_Solver"]:
+        """Lend a solver that is aimed along these ordinates, if there is room for so many `results` too."""
+        watched = self.watch is not None
+        vectors = (_Solver.VECTORS + 4 * watched) * (self.n + 3) ** 2
+        with workspace(_Solver, self.n, watched, vectors=vectors, results=results) as solver:
+            solver.sweeper.aim(self.ordinates)
+            solver.accuracy = self._accuracy
+            yield solver
+
+    def solve(self) -> tuple[Array, Array, Array]:
+        """The parts of `Radiation`, for each system."""
+        n, sources, points = self.n, len(self.inflow), len(self.stencil[0])
+        count = len(self.sigma) * sources
+        with self.solver(count * ((n + 4) * n + 4 * points)) as solver:
+            mean, outflow, intensity = (np.empty((count, *shape)) for shape in ((n, n), (4, n), (4, points)))
+            for group in lane_groups(count):
+                solver.prepare(self.sigma, group // sources)
+                pack(self.inflow, group % sources, solver.inflow)
+                solver.solve(_Task(), _Task(watch=self.watch))
+                unpack(solver.mean, group, mean)
+                unpack(solver.sweeper.outflow, group, outflow)
+                if points:
+                    unpack(self.intensity(solver), group, intensity)
+        return mean, outflow, intensity
+
+    def intensity(self, solver: "_Solver") -> Array:
+        """The watched intensity of the last sweep at the points: (4, points), in lanes."""
+        return combine(solver.sweeper.faces.reshape(4, -1, LANES), *self.stencil, axis=1)
 
 
-def _allocate(
-    n: int, watched: bool
-) -> tuple["_Sweeper", "_AcceleratedTransport", ConjugateGradients, list[Array]]:
-    sweeper, fields = _Sweeper(n, watched), [lane_zeros(rows, n) for rows in (4, n, n)]
-    return sweeper, _AcceleratedTransport(sweeper), ConjugateGradients((n, n)), fields
+class _Derivatives:
+    """A change δσ acts as the source δσ(⟨I⟩ − I). We call the second factor the deficit.
+
+    By reciprocity, the adjoint problem is the same problem, lit from the sensors and seen in the opposite directions.
+    So a gradient is the angular mean of the deficit times the adjoint intensity. Only ⟨I⟩ is kept for each system,
+    and one sweep brings its deficit back.
+    """
+
+    def __init__(self, experiment: _Experiment, readout: Readout | None) -> None:
+        experiment.sigma = experiment.sigma.copy()
+        self._experiment, self._readout = experiment, readout
+        self._mean, outflow, intensity = experiment.solve()
+        value = readout(outflow) if readout else intensity
+        self._value = value.reshape(len(experiment.sigma), len(experiment.inflow), *value.shape[1:])
+
+    def linearization(self) -> Linearization:
+        sigma, (sources, detectors) = self._experiment.sigma, self._value.shape[1:3]
+        if not self._readout:
+            return Linearization(sigma, self._value, self._pull, self._push)
+        break_even = (
+            2 + detectors / sources
+        )  # a solve for each detector, against one for each source and column
+        return Linearization(sigma, self._value, self._pull, self._push, self._jacobian, break_even)
+
+    def _pull(self, cotangents: Array) -> Array:
+        experiment, n, (count, columns) = self._experiment, self._experiment.n, cotangents.shape[:2]
+        weights, sources = cotangents.reshape(-1, *self._value.shape[2:]), len(experiment.inflow)
+        points = Readout.of_stencil(*experiment.stencil, (n + 1, n))
+        gradients, parts = np.zeros((count * columns, n, n)), np.empty((LANES, n, n))
+        with experiment.solver(gradients.size) as solver, self._deficits(solver, 1) as (deficit,):
+            for rows in self._lane_groups(solver, columns, deficit):
+                lit = _Task() if self._readout else _Task(watch=experiment.watch, injects=True)
+                if self._readout:
+                    pack(self._readout.spread(weights[rows]), np.arange(len(rows)), solver.inflow)
+                else:  # the opposite of a quadrant is the next but one
+                    faces = points.spread(weights[rows][:, [2, 3, 0, 1]]).reshape(len(rows), -1, n)
+                    pack(faces, np.arange(len(rows)), solver.sweeper.faces.reshape(-1, n, LANES))
+                    solver.inflow.fill(0)
+                solver.cells.fill(0)
+                solver.solve(lit, lit._replace(kind=_CORRELATE, deficit=deficit, cells=solver.cells))
+                unpack(solver.cells, np.arange(len(rows)), parts)
+                for row, part in zip(rows, parts, strict=False):
+                    gradients[row // sources] += part
+        return gradients.reshape(count, columns, n, n)
+
+    def _push(self, directions: Array) -> Array:
+        experiment, n, columns = self._experiment, self._experiment.n, directions.shape[1]
+        sources, width = len(experiment.inflow), n if self._readout else self._value.shape[-1]
+        changes = np.empty((len(directions) * columns * sources, 4, width))
+        with experiment.solver(changes.size) as solver, self._deficits(solver, 1) as (deficit,):
+            for rows in self._lane_groups(solver, columns, deficit):
+                pack(directions.reshape(-1, n, n), rows // sources, solver.cells)
+                solver.inflow.fill(0)
+                emitting = _Task(_EMIT, deficit, solver.cells)
+                solver.solve(emitting, emitting._replace(watch=experiment.watch))
+                unpack(
+                    solver.sweeper.outflow if self._readout else experiment.intensity(solver), rows, changes
+                )
+        return (self._readout(changes) if self._readout else changes).reshape(len(directions), columns, -1)
+
+    def _jacobian(self, sample: int) -> Array:
+        """A deficit has no angular mean, so the detector's may stand for minus its intensity."""
+        assert self._readout
+        experiment, n, (sources, detectors) = self._experiment, self._experiment.n, self._value.shape[1:]
+        lights, products = self._readout.spread(np.eye(detectors)), lane_zeros(n, n, LANES)
+        jacobian = np.empty((n, n, sources, detectors))
+        with experiment.solver(jacobian.size) as solver, self._deficits(solver, 2) as (ours, theirs):
+            for lit in lane_groups(sources):
+                self._recall(solver, sample * sources + lit, ours)
+                for seen in lane_groups(detectors):
+                    pack(lights, seen, solver.inflow)
+                    solver.solve(_Task(), _Task(_RECORD, theirs))
+                    _pair_up(ours, theirs, solver.sweeper.bundles, products)
+                    block = np.s_[:, :, lit[0] : lit[-1] + 1, seen[0] : seen[-1] + 1]
+                    jacobian[block] = products[:, :, : len(lit), : len(seen)]
+        return jacobian.reshape(n * n, -1).T
+
+    def _lane_groups(self, solver: "_Solver", columns: int, deficit: Array) -> Iterator[Array]:
+        """The rows (sample, column, source) in groups, each with `solver` prepared and its `deficit` recalled."""
+        sources, held = len(self._experiment.inflow), None
+        for rows in lane_groups(len(self._mean) * columns):
+            systems = in_all_lanes(rows // (columns * sources) * sources + rows % sources)
+            if not np.array_equal(systems, held):
+                self._recall(solver, held := systems, deficit)
+            yield rows
+
+    def _recall(self, solver: "_Solver", systems: Array, deficit: Array) -> None:
+        samples, sources = np.divmod(systems, len(self._experiment.inflow))
+        solver.prepare(self._experiment.sigma, samples)
+        pack(self._experiment.inflow, sources, solver.inflow)
+        pack(self._mean, systems, solver.cells)
+        solver.sweeper(solver.cells, solver.inflow, solver.mean, _Task(_RECORD, deficit))
+
+    def _deficits(self, solver: "_Solver", count: int) -> contextlib.AbstractContextManager[Array]:
+        shape = (count, 4 * len(solver.sweeper.bundles), self._experiment.n, 2 * _PAIRS, self._experiment.n)
+        return workspace(_allocate_deficits, *shape, vectors=math.prod(shape), results=0)
+
+
+def _allocate_deficits(*shape: int) -> Array:
+    return lane_zeros(*shape)
+
+
+class _Task(NamedTuple):
+    """What a sweep does besides its solve. A `deficit` is ⟨I⟩ − I, indexed (turn of the sweep, x, direction, y)."""
+
+    kind: int = _NOTHING
+    deficit: Array = lane_zeros(0, 0, 0, 0)
+    cells: Array = lane_zeros(0, 0)
+    watch: int | None = None
+    """The direction whose intensity is written to the sweeper's `faces`."""
+    injects: bool = False
+    """Whether `faces` is instead read, as the weights of a reading whose adjoint source is wanted."""
+
+
+class _Solver:
+    """Work space for one group of systems. Call `prepare` and fill `inflow`; `solve` then writes ⟨I⟩ to `mean`."""
+
+    VECTORS = Multigrid.VECTORS + ConjugateGradients.VECTORS + 5
+    accuracy: tuple[float, int]
+
+    def __init__(self, n: int, watched: bool) -> None:
+        self.sweeper = _Sweeper(n, watched)
+        self._system, self._iteration = _AcceleratedTransport(self.sweeper), ConjugateGradients((n, n))
+        self.inflow, self.mean, self.cells, self._dark = (lane_zeros(rows, n) for rows in (4, n, n, n))
+
+    def prepare(self, sigma: Array, samples: Array) -> None:
+        pack(sigma, samples, self.sweeper.sigma)
+        self._system.prepare()
+
+    def solve(self, first: _Task, last: _Task) -> None:
+        """The `first` sweep finds the light that has not scattered yet, which is the source of the rest."""
+        self.sweeper(self._dark, self.inflow, self.mean, first)
+        np.multiply(self.sweeper.sigma, self.mean, out=self._iteration.residual)
+        self.sweeper(self._iteration.solve(self._system, *self.accuracy), self.inflow, self.mean, last)
 
 
 class _AcceleratedTransport:
@@ -141,8 +336,6 @@ class _AcceleratedTransport:
     So σ(φ − Sσφ) is symmetric positive definite, and conjugate gradients apply. In thick media it tends to
     −∇·(⟨s²⟩/σ)∇φ on the cells' corners, which one multigrid cycle inverts well enough.
     """
-
-    VECTORS = Multigrid.VECTORS + 1
 
     def __init__(self, sweeper: "_Sweeper") -> None:
         n = len(sweeper.sigma)
@@ -163,7 +356,7 @@ class _AcceleratedTransport:
 
     def apply(self, p: Array, out: Array) -> Array:
         product = np.empty(LANES)
-        self._sweeper(p, self._darkness, out)
+        self._sweeper(p, self._darkness, out, _Task())
         _collisions(self._sweeper.sigma, p, out, product)
         return product
 
@@ -256,13 +449,14 @@ class _Sweeper:
         pairs, self._places = _mirror_pairs(ordinates)
         # Pairs without weight fill the last bundle.
         pairs = np.vstack([pairs, np.tile([1.0, 1.0, 0.0, 0.0], (-len(pairs) % _PAIRS, 1))])
-        self.ordinates, self._bundles = ordinates, pairs.reshape(-1, _PAIRS, 4)
+        self.ordinates, self.bundles = ordinates, pairs.reshape(-1, _PAIRS, 4)
 
-    def __call__(self, phi: Array, inflow: Array, mean: Array, watch: int | None = None) -> None:
+    def __call__(self, phi: Array, inflow: Array, mean: Array, task: _Task) -> None:
         """Write ⟨I⟩ to `mean`, for scattering from the mean intensity `phi` and the given `inflow`."""
         self.outflow.fill(0)
-        place = -1 if watch is None else int(self._places[watch])
-        _sweep(self.sigma, phi, inflow, self._bundles, place, self._front, mean, self.outflow, self.faces)
+        place = -1 if task.watch is None else int(self._places[task.watch])
+        extras = place, task.injects, self.faces, task.kind, task.deficit, task.cells
+        _sweep(self.sigma, phi, inflow, self.bundles, self._front, mean, self.outflow, *extras)
 
 
 def _mirror_pairs(ordinates: Ordinates) -> tuple[Array, Array]:
@@ -310,22 +504,78 @@ def _upward(pair: Any, along: Any) -> Any:
     return weight * eta * along[0] + mirror_weight * mu * along[1]
 
 
+@inlined
+def _at_face(
+    task: int,
+    bundles: Array,
+    turn: int,
+    i: int,
+    front: Any,
+    phi: Any,
+    deficit: Any,
+    cells: Any,
+    n: int,
+    leaving: bool,
+) -> None:
+    """Do half of the `task` for column i, on entering it and again on `leaving`.
+
+    In diamond differences a cell's intensity is the mean of those on its two x faces, and a source in the cell
+    equals a jump at each of them. So the loop over the cells need not know of the task.
+    """
+    for direction in range(2 * _PAIRS):
+        pair = bundles[turn >> 2, direction >> 1]
+        if task == _RECORD:
+            for j in range(n):
+                before = deficit[turn, i, direction, j] if leaving else phi[i, j]
+                deficit[turn, i, direction, j] = before - 0.5 * front[direction, j]
+        elif task == _EMIT:
+            path = 0.5 / (n * pair[direction & 1])
+            for j in range(n):
+                front[direction, j] += path * cells[i, j] * deficit[turn, i, direction, j]
+        else:  # the turn of the opposite quadrant differs in one bit
+            share = 0.5 * pair[2 + (direction & 1)] / n
+            for j in range(n):
+                cells[i, j] += share * front[direction, j] * deficit[turn ^ 2, i, direction, j]
+
+
+@kernel
+def _pair_up(sources: Array, detectors: Array, bundles: Array, out: Array) -> None:
+    """Write the Jacobian (n, n, source, detector) for the deficits of a lane group of each kind."""
+    theirs, total, n = lanes(detectors), lanes(out), len(out)
+    for i in range(n):
+        for j in range(n):
+            for lane in range(LANES):
+                total[i, j, lane] = zero(total)
+        for turn in range(len(sources)):
+            for direction in range(2 * _PAIRS):
+                share = -bundles[turn >> 2, direction >> 1, 2 + (direction & 1)] / n
+                for j in range(n):
+                    weighed = share * theirs[turn ^ 2, i, direction, j]
+                    for lane in range(LANES):
+                        total[i, j, lane] += sources[turn, i, direction, j, lane] * weighed
+
+
 @kernel
 def _sweep(
     scattering: Array,
     source: Array,
     incoming: Array,
     bundles: Array,
-    watch: int,
     scratch: Array,
     result: Array,
     outgoing: Array,
+    watch: int,
+    injects: bool,
     watched: Array,
+    task: int,
+    deficits: Array,
+    cells: Array,
 ) -> None:
     """Carry each bundle across the grid, once for each quadrant. `watch` is a place from `_mirror_pairs`, or −1.
 
     A direction and its mirror image in the diagonal share a division. Four such pairs are enough independent work
     to hide its latency, and few enough that all that travels along a column stays in registers.
+    The last six arguments are those of a `_Task`.
     """
     sigma, phi, inflow, front = lanes(scattering), lanes(source), lanes(incoming), lanes(scratch)
     mean, outflow, faces, n = lanes(result), lanes(outgoing), lanes(watched), len(scattering)
@@ -335,7 +585,7 @@ def _sweep(
         a, b = _pair(bundles, bundle, 0, n), _pair(bundles, bundle, 1, n)
         c, d = _pair(bundles, bundle, 2, n), _pair(bundles, bundle, 3, n)
         place = watch - 2 * _PAIRS * bundle
-        is_watched = 0 <= place < 2 * _PAIRS
+        is_watched, is_lit = 0 <= place < 2 * _PAIRS and not injects, 0 <= place < 2 * _PAIRS and injects
         for j in range(n):
             for direction in range(2 * _PAIRS):
                 front[direction, j] = inflow[_LEFT + leftward, j]
@@ -343,6 +593,13 @@ def _sweep(
                 faces[quadrant, n * leftward, j] = front[place, j]
         for column in range(n):
             i = n - 1 - column if leftward else column
+            if is_lit:
+                pair = bundles[bundle, place >> 1]
+                jump = 1 / (pair[place & 1] * pair[2 + (place & 1)])  # undoes the face's weight in a current
+                for j in range(n):
+                    front[place, j] += jump * faces[quadrant, i + leftward, j]
+            if task:
+                _at_face(task, bundles, turn, i, front, phi, lanes(deficits), lanes(cells), n, False)
             entering = inflow[_BOTTOM + downward, i]
             along_a = along_b = along_c = along_d = entering, entering
             for row in range(n):
@@ -355,6 +612,8 @@ def _sweep(
                 along_d, mean[i, j] = _cross(d, along_d, front, j, here, emitted, total)
             current = _upward(a, along_a) + _upward(b, along_b) + _upward(c, along_c) + _upward(d, along_d)
             outflow[_TOP - downward, i] += current * (1 / n)
+            if task:
+                _at_face(task, bundles, turn, i, front, phi, lanes(deficits), lanes(cells), n, True)
             if is_watched:
                 for j in range(n):
                     faces[quadrant, i + 1 - leftward, j] = front[place, j]

@@ -28,14 +28,26 @@ def lane_groups(count: int) -> Iterator[Array]:
         yield np.arange(start, min(start + LANES, count))
 
 
-def pack(batch: Array, group: Array, into: Array) -> None:
-    """Copy `batch[group]`, of lines (count, n) or planes (count, nx, ny), into the lanes of `into`.
+def column_groups(group: Array, columns: int) -> Iterator[Array]:
+    """The rows, sample × `columns` + column, that share the lanes when a solve was kept for the samples of `group`.
 
-    Spare lanes repeat the last sample, so they hold a system that can be solved.
+    Each sample stays in its own lane. A lone sample is in all of them, so its columns go side by side.
     """
+    if len(group) == 1:
+        return (group[0] * columns + places for places in lane_groups(columns))
+    return (group * columns + column for column in range(columns))
+
+
+def in_all_lanes(group: Array) -> Array:
+    """`group`, with its last index repeated in the spare lanes, so that they hold a system that can be solved."""
+    return group.take(range(LANES), mode="clip")
+
+
+def pack(batch: Array, group: Array, into: Array) -> None:
+    """Copy `batch[group]`, of lines (count, n) or planes (count, nx, ny), into all the lanes of `into`."""
     if batch.ndim == 2:
         batch, into = batch[:, None], into[None]
-    _pack(batch, group.take(range(LANES), mode="clip"), into)
+    _pack(batch, in_all_lanes(group), into)
 
 
 def unpack(values: Array, group: Array, into: Array) -> None:
@@ -47,8 +59,17 @@ def unpack(values: Array, group: Array, into: Array) -> None:
 
 def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
     """Zeros of shape (*shape, LANES), placed so that no vector straddles two cache lines."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def lane_empty(*shape: int, dtype: DTypeLike = float) -> Array:
+    """As `lane_zeros`, but not cleared."""
+    return _aligned(np.empty, shape, dtype)
+
+
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) * LANES * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, dtype=np.uint8)
+    raw = allocate(size + _CACHE_LINE, dtype=np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(*shape, LANES)
 

@@ -4,17 +4,19 @@ A box of nodes is cut along a line; its two halves are eliminated first, and the
 pivots) and the ring of nodes around the box make up a front: a small dense matrix.
 
 All right-hand sides ride along as extra rows of the fronts, so they share one factorization. Boxes without a
-load skip those rows, and boxes without a wanted node keep no factor and skip the back substitution.
+load skip those rows, and boxes without a wanted node keep no factor and skip the back substitution. For
+derivatives, the factors are kept and serve further right-hand sides.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from pdebench_c2b.core.grid import Array
-from pdebench_c2b.solvers.kernels.batches import lane_zeros, require_room
+from pdebench_c2b.solvers.kernels.batches import lane_empty, lane_zeros, require_room
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
 from pdebench_c2b.solvers.kernels.simd import lanes, zero
 
@@ -30,37 +32,52 @@ class Dissection:
 
     `loaded` lists the nodes that have a right-hand side and `wanted` those to solve for, as distinct indices into
     the flattened grid. `stencil` is (len(OFFSETS), *shape), and `loads` is (len(loaded), sources).
+    With the nodes `kept`, each solve also adds its `Factors` to `factors`; say how many there will be in `solves`.
     """
 
     def __init__(
-        self, shape: tuple[int, int], loaded: Array, wanted: Array, sources: int, dtype: DTypeLike
+        self,
+        shape: tuple[int, int],
+        loaded: Array,
+        wanted: Array,
+        sources: int,
+        dtype: DTypeLike,
+        kept: Array | None = None,
+        solves: int = 1,
     ) -> None:
         total, words = shape[0] * shape[1], np.dtype(dtype).itemsize // 8
         self.require_room(shape, dtype)
         self._fronts = fronts = _dissect(*shape)
         self._load_slot, has_load = _locate(fronts, loaded)
-        self._wanted_slot, self._kept = _locate(fronts, wanted)
+        self._is_wanted = self._is_kept = _locate(fronts, wanted)[1]
         size = np.diff(fronts.first_row)
+        if kept is None:  # the solution is stored only for the pivots of the fronts that need it
+            stored = np.repeat(self._is_kept, fronts.pivots)
+            place = (np.cumsum(stored) - 1)[fronts.rank]
+            self._grid: tuple[int, ...] = (int(stored.sum()),)
+        else:
+            self._is_kept = self._is_wanted | _locate(fronts, kept)[1]
+            self._grid = shape[0] + 2, shape[1] + 2
+            place = np.arange(math.prod(self._grid)).reshape(self._grid)[1:-1, 1:-1].ravel()
+        self._row_place, self._wanted_place = place[fronts.node], place[wanted]
         self._rows = size + sources * has_load
         # One front is open at each depth. Factors that are not kept share the space after those that are.
         levels = np.zeros(fronts.depth.max() + 1, dtype=int)
         np.maximum.at(levels, fronts.depth, (self._rows + _BLOCK) * size)
         self._front_start = (np.cumsum(levels) - levels)[fronts.depth]
-        factors = self._rows * fronts.pivots
-        ends = np.cumsum(factors * self._kept)
-        self._factor_start = np.where(self._kept, ends - factors, ends[-1])
-        open_size, factor_size = int(levels.sum()), int(ends[-1] + factors.max())
-        self._widest = int(size.max())
-        known_size = len(levels) * (sources + _BLOCK) * self._widest
-        vectors = open_size + factor_size + (len(loaded) + len(wanted)) * sources + known_size
-        require_room(words * (vectors + (len(OFFSETS) + 1) * total), 0)
+        factors = size * fronts.pivots
+        ends = np.cumsum(factors * self._is_kept)
+        self._factor_start = np.where(self._is_kept, ends - factors, ends[-1])
+        self._factor_size = int(ends[-1] + (factors * (1 - self._is_kept)).max())
+        self._width = -(-sources // _BLOCK) * _BLOCK
+        each_solve = self._factor_size + total + math.prod(self._grid) * self._width
+        shared = int(levels.sum()) + (len(loaded) + len(wanted)) * sources + len(OFFSETS) * total
+        require_room(words * (shared + each_solve * (1 if kept is None else solves + 1)), 0)
 
-        self._open, self._factor = lane_zeros(open_size, dtype=dtype), lane_zeros(factor_size, dtype=dtype)
-        self._known = lane_zeros(known_size, dtype=dtype)
-        self._solution = lane_zeros(len(wanted), sources, dtype=dtype)
+        self._open, self._keeps = lane_zeros(int(levels.sum()), dtype=dtype), kept is not None
         self.stencil = lane_zeros(len(OFFSETS), *shape, dtype=dtype)
         self.loads = lane_zeros(len(loaded), sources, dtype=dtype)
-        self.inverse_pivots = lane_zeros(total, dtype=dtype)
+        self.factors: list[Factors] = []
 
     @staticmethod
     def require_room(shape: tuple[int, int], dtype: DTypeLike) -> None:
@@ -68,16 +85,59 @@ class Dissection:
         require_room(4 * np.dtype(dtype).itemsize * shape[0] * shape[1], 0)
 
     def solve(self) -> Array:
-        """Factor and solve: (len(wanted), sources). The next solve overwrites this, and `inverse_pivots`.
+        """Factor and solve: (len(wanted), sources).
 
-        Nothing is checked. Where a pivot may vanish, look for huge values in `inverse_pivots`.
+        Nothing is checked. Where a pivot may vanish, look for huge values in `factors[-1].inverse_pivots`.
         """
-        stencil = self.stencil.reshape(-1, self.stencil.shape[-1])
-        layout = (self._rows, self._front_start, self._factor_start, self._load_slot)
-        _eliminate(self._fronts, layout, stencil, self.loads, self._open, self._factor, self.inverse_pivots)
-        layout = (self._rows, self._kept, self._factor_start, self._wanted_slot)
-        _substitute(self._fronts, layout, self._factor, self._known, self._widest, self._solution)
-        return self._solution
+        if self._keeps or not self.factors:
+            self.factors.append(self._new_factors())
+        factors, stencil = self.factors[-1], self.stencil.reshape(-1, self.stencil.shape[-1])
+        states = factors.states.reshape(-1, *factors.states.shape[-2:])
+        layout = (self._rows, self._front_start, self._factor_start, self._load_slot, self._is_kept)
+        results = (factors.lower, factors.inverse_pivots, states)
+        _eliminate(self._fronts, layout, self._row_place, stencil, self.loads, self._open, results)
+        _substitute(*factors.order, self._is_kept, factors.lower, states)
+        return states[self._wanted_place, : self.loads.shape[1]]
+
+    def _new_factors(self) -> "Factors":
+        dtype, nodes = self.stencil.dtype, len(self._fronts.rank)
+        return Factors(
+            lane_zeros(*self._grid, self._width, dtype=dtype),
+            lane_empty(self._factor_size, dtype=dtype),
+            lane_empty(nodes, dtype=dtype),
+            (self._fronts, self._factor_start, self._row_place),
+            self._wanted_place,
+            self._is_wanted,
+            self._is_kept,
+        )
+
+
+class Factors(NamedTuple):
+    """What one `Dissection.solve` leaves, for further solves with the same matrix at its wanted and kept nodes."""
+
+    states: Array
+    """The solutions, with a border of one node and some spare sources: (nx + 2, ny + 2, at least sources)."""
+    lower: Array
+    inverse_pivots: Array
+    order: tuple["_Fronts", Array, Array]
+    wanted_place: Array
+    is_wanted: Array
+    is_kept: Array
+
+    def from_wanted(self, loads: Array, states: Array) -> None:
+        """Write to `states`, laid out as this object's, the solutions for `loads` (len(wanted), sources)."""
+        flat = states.reshape(-1, *states.shape[2:])
+        flat.fill(0)
+        flat[self.wanted_place, : loads.shape[1]] = loads
+        _carry(*self.order, self.is_wanted, self.lower, self.inverse_pivots, flat)
+        _substitute(*self.order, self.is_kept, self.lower, flat)
+
+    def at_wanted(self, loads: Array) -> Array:
+        """The solutions at the wanted nodes, for `loads` laid out as `states`. It overwrites them."""
+        flat = loads.reshape(-1, *loads.shape[2:])
+        _carry(*self.order, self.is_kept, self.lower, self.inverse_pivots, flat)
+        _substitute(*self.order, self.is_wanted, self.lower, flat)
+        return flat[self.wanted_place]
 
 
 class _Fronts(NamedTuple):
@@ -90,6 +150,8 @@ class _Fronts(NamedTuple):
     first_row: Array
     node: Array
     """The grid node of each row: pivots first, then the ring, all in the order of elimination."""
+    rank: Array
+    """Each grid node's place in the order of elimination."""
     row_in_parent: Array
     first_entry: Array
     entries: Array
@@ -145,7 +207,9 @@ def _dissect(nx: int, ny: int) -> _Fronts:
     first_entry = np.append(0, np.cumsum(np.bincount(owner)))
     row_in_parent = row(parent[keys // total], keys % total)
     node = order[keys % total]
-    return _Fronts(parent, np.array(depths), pivots, first_row, node, row_in_parent, first_entry, entries)
+    return _Fronts(
+        parent, np.array(depths), pivots, first_row, node, rank, row_in_parent, first_entry, entries
+    )
 
 
 def _locate(fronts: _Fronts, nodes: Array) -> tuple[Array, Array]:
@@ -175,12 +239,15 @@ def _four_dots(a: Any, first: int, gap: int, b: Any, start: int, step: int, coun
 
 @kernel
 def _eliminate(
-    fronts: _Fronts, layout: Any, stencil: Array, loads: Array, opened: Array, factor: Array, pivots: Array
+    fronts: _Fronts, layout: Any, place: Array, stencil: Array, loads: Array, opened: Array, results: Any
 ) -> None:
-    """Row by row, a front turns into L D in place, and passes its Schur complement to its parent."""
+    """Row by row, a front turns into L D in place, and passes its Schur complement to its parent.
+
+    The `results` are L, 1/D, and (L D)⁻¹ times the loads, in which a row's node has its `place`.
+    """
     coefficient, load, front = lanes(stencil), lanes(loads), lanes(opened)
-    lower, inverse = lanes(factor), lanes(pivots)
-    row_counts, front_start, factor_start, slot = layout
+    lower, inverse, x = lanes(results[0]), lanes(results[1]), lanes(results[2])
+    row_counts, front_start, factor_start, slot, kept = layout
     first_row, up, entries = fronts.first_row, fronts.row_in_parent, fronts.entries
     done = 0
     for f in range(len(row_counts)):
@@ -194,6 +261,9 @@ def _eliminate(
             if slot[base + k] >= 0:
                 for i in range(size, rows):
                     front[here + i * size + k] += load[slot[base + k], i - size]
+            if kept[f] and rows == size:
+                for source in range(loads.shape[1]):
+                    x[place[base + k], source] = zero(x)
         for top in range(0, rows, _BLOCK):
             block, height, width = here + top * size, min(_BLOCK, rows - top), min(top + _BLOCK, size)
             for j in range(min(p, width)):
@@ -204,7 +274,10 @@ def _eliminate(
                     elif j < top + a < rows:
                         value = front[block + a * size + j] - sums[a]
                         front[block + a * size + j] = value
-                        lower[stored + (top + a) * p + j] = value * inverse[done + j]
+                        if top + a < size:
+                            lower[stored + (top + a) * p + j] = value * inverse[done + j]
+                        elif kept[f]:
+                            x[place[base + j], top + a - size] = value * inverse[done + j]
             for j in range(p, width):
                 sums = _four_dots(front, block, size, lower, stored + j * p, 1, p)
                 column = there + up[base + j]
@@ -219,34 +292,53 @@ def _eliminate(
         done += p
 
 
-@kernel
-def _substitute(fronts: _Fronts, layout: Any, factor: Array, known: Array, gap: int, solution: Array) -> None:
-    """From the root down, a front takes its ring from its parent and solves for its pivots.
+@inlined
+def _subtract(
+    x: Any, target: int, place: Array, first: int, count: int, lower: Any, run: Any, width: int
+) -> None:
+    """Take from `x[target]` the `count` rows from `first` on, times a `run` of L: its start and its step."""
+    start, step = run
+    for r in range(0, width, _BLOCK):
+        s0 = s1 = s2 = s3 = zero(x)
+        for k in range(count):
+            shared, node = lower[start + k * step], place[np.uintp(first + k)]
+            s0 += x[node, r] * shared
+            s1 += x[node, r + 1] * shared
+            s2 += x[node, r + 2] * shared
+            s3 += x[node, r + 3] * shared
+        x[target, r] -= s0
+        x[target, r + 1] -= s1
+        x[target, r + 2] -= s2
+        x[target, r + 3] -= s3
 
-    `known` holds one run of `gap` values for each depth and source.
-    """
-    lower, x, out = lanes(factor), lanes(known), lanes(solution)
-    row_counts, kept, factor_start, slot = layout
-    sources, up = solution.shape[1], fronts.row_in_parent
-    level = (sources + _BLOCK) * gap
-    for f in range(len(kept) - 1, -1, -1):
-        if not kept[f]:
-            continue
-        base, p, stored = fronts.first_row[f], fronts.pivots[f], factor_start[f]
-        size, here = fronts.first_row[f + 1] - base, fronts.depth[f] * level
-        for r in range(sources):
-            run = here + r * gap
+
+@kernel
+def _carry(
+    fronts: _Fronts, start: Array, place: Array, active: Array, factor: Array, pivots: Array, states: Array
+) -> None:
+    """From the leaves up, turn the loads in `states` into (L D)⁻¹ times them. Only `active` fronts have any."""
+    lower, inverse, x, width = lanes(factor), lanes(pivots), lanes(states), states.shape[1]
+    done = 0
+    for f in range(len(active)):
+        base, p = fronts.first_row[f], fronts.pivots[f]
+        if active[f]:
+            for i in range(1, fronts.first_row[f + 1] - base):
+                _subtract(x, place[base + i], place, base, min(i, p), lower, (start[f] + i * p, 1), width)
             for k in range(p):
-                x[run + k] = lower[stored + (size + r) * p + k] if row_counts[f] > size else zero(x)
-            for i in range(p, size):
-                x[run + i] = x[run - level + up[base + i]]
-        for top in range(0, sources, _BLOCK):
-            run = here + top * gap
+                for r in range(width):
+                    x[place[base + k], r] *= inverse[done + k]
+        done += p
+
+
+@kernel
+def _substitute(
+    fronts: _Fronts, start: Array, place: Array, active: Array, factor: Array, states: Array
+) -> None:
+    """From the root down, each `active` front solves with Lᵀ for its pivots, in place."""
+    lower, x, width = lanes(factor), lanes(states), states.shape[1]
+    for f in range(len(active) - 1, -1, -1):
+        if active[f]:
+            base, end, p = fronts.first_row[f], fronts.first_row[f + 1], fronts.pivots[f]
             for k in range(p - 1, -1, -1):
-                sums = _four_dots(x, run + k + 1, gap, lower, stored + (k + 1) * p + k, p, size - k - 1)
-                for a in range(_BLOCK):
-                    x[run + a * gap + k] -= sums[a]
-        for k in range(p):
-            if slot[base + k] >= 0:
-                for r in range(sources):
-                    out[slot[base + k], r] = x[here + r * gap + k]
+                column = start[f] + (k + 1) * p + k, p
+                _subtract(x, place[base + k], place, base + k + 1, end - base - k - 1, lower, column, width)
