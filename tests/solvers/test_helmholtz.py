@@ -90,7 +90,7 @@ def test_a_resonant_pivot_raises(monkeypatch):
 
     def pivots(q):
         solve_helmholtz(np.full((8, 8), q), 8, [0.0], RECEIVERS[:1])
-        return 1 / systems.pop().inverse_pivots[:, 0]
+        return 1 / systems.pop().factors[-1].inverse_pivots[:, 0]
 
     monkeypatch.setattr(helmholtz, "Dissection", Recorded)
     before, after = pivots(0), pivots(2)
