@@ -9,7 +9,7 @@ import numpy as np
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.settings import Range
 from pdebench_c2b.data.layout import Layout
-from pdebench_c2b.models.base import Rows, State, part, prefixed
+from pdebench_c2b.models.base import Rows, Sampling, State, part, prefixed
 from pdebench_c2b.models.classical.kernel import Kernel, fit_kernel, predict_kernel
 from pdebench_c2b.models.neural import local_net, unet
 from pdebench_c2b.models.neural.base import Neural
@@ -17,6 +17,7 @@ from pdebench_c2b.models.neural.trainer import seeded
 from pdebench_c2b.models.neural.unet import Evidence
 from pdebench_c2b.models.numerics.meshes import aligned_axes, coarsened, moved
 from pdebench_c2b.models.numerics.norms import mean_error
+from pdebench_c2b.models.numerics.spread import draws, held_out_evidence, strengths
 from pdebench_c2b.models.numerics.validation import Unseen, fit_ridge, shuffled_ranks, spread_groups
 
 _NETWORKS = {"local-net": local_net, "u-net": unet}
@@ -29,6 +30,8 @@ _SOLVED = 1e-4
 """Below this leave-one-out error, a network in single precision has nothing to add."""
 
 _ROUNDS = 12
+"""Of the blend. Finer shares would only fit the judges' own noise."""
+_FOLDS = 4
 
 
 @dataclass(eq=False)
@@ -97,30 +100,36 @@ class LocalNet(_Corrector):
 
 
 @dataclass(eq=False)
-class Auto(_Corrector):
-    """A blend of ridge, kernel ridge, local-net and a U-Net that corrects the kernel."""
+class Auto(_Corrector, Sampling):
+    """A blend of ridge, kernel ridge and two networks that correct the kernel, chosen on held-out samples.
+
+    x = Σₘ shareₘ · modelₘ(y), over ridge, kernel, local-net and a U-Net, with shares that sum to 1.
+    """
 
     def _fit(self, rows: Rows, seed: int) -> State:
+        return self.fit_with_judges(rows, seed)[0]
+
+    def fit_with_judges(self, rows: Rows, seed: int) -> tuple[State, Array, Array]:
+        """The state, the rows that chose the blend, and its predictions of them by fits that left them out."""
         has_networks = rows.samples >= _FEWEST_FOR_NETWORKS
         count = np.clip(rows.samples // 10, *_JUDGES) if has_networks else rows.samples
         # The networks have no leave-one-out formula, so they must do without the samples that judge them.
         ranks = shuffled_ranks(rows.groups, seed)
-        judges = np.flatnonzero(ranks < _JUDGES[1])
+        judges = held = np.flatnonzero(ranks < _JUDGES[1])
 
         ridge = fit_ridge(rows.inputs, rows.targets, rows.groups, self._weights)
         state = {"ridge.coefficients": ridge.coefficients, "ridge.intercept": ridge.intercept}
-        guesses = {"ridge": ridge.unseen(judges)}
+        guesses = linear = {"ridge": ridge.unseen(held)}
         del ridge  # it holds a decomposition as large as the samples
         kernel, unseen = fit_kernel(rows, self._weights, Kernel.centres)
         state |= prefixed("kernel", kernel)
-        guesses["kernel"] = unseen(judges)
+        linear["kernel"] = unseen(held)
 
         if (
             has_networks
-            and min(mean_error(each, rows.targets[judges], self.layout) for each in guesses.values())
-            > _SOLVED
+            and min(mean_error(each, rows.targets[held], self.layout) for each in linear.values()) > _SOLVED
         ):
-            guesses = {name: each[ranks[judges] < count] for name, each in guesses.items()}
+            guesses = {name: each[ranks[held] < count] for name, each in linear.items()}
             judges = np.flatnonzero(ranks < count)
             for name in self._networks:
                 state |= self._trained(name, state, rows, np.flatnonzero(ranks >= count), unseen, seed)
@@ -130,7 +139,26 @@ class Auto(_Corrector):
         self.choice = " + ".join(f"{share:.2f} {name}" for name, share in shares.items())
         needed = {*shares, "kernel"} if shares.keys() != {"ridge"} else {"ridge"}
         kept = {name: values for name, values in state.items() if name.partition(".")[0] in needed}
-        return kept | {f"share.{name}": np.array([share]) for name, share in shares.items()}
+        kept |= {f"share.{name}": np.array([share]) for name, share in shares.items()}
+
+        blended = _blend(dict.fromkeys(shares, linear["kernel"]) | linear, shares)
+        if shares.keys() - linear.keys():
+            # A few judges show how large the errors are, but not their shapes. So the other held rows lend
+            # their errors from before the networks' correction, scaled as that correction scaled the judges'.
+            truth, is_judge = rows.targets[held], ranks[held] < count
+            judged = _blend_in_folds(guesses, truth[is_judge], ranks[judges] % _FOLDS, self.layout)
+            after, before = (
+                np.abs(each - truth[is_judge]).sum(axis=0) @ self._weights
+                for each in (judged, blended[is_judge])
+            )
+            blended = truth + (blended - truth) * (after / before if before else 1)
+            blended[is_judge] = judged
+        return kept | held_out_evidence(rows[held], blended), judges, _blend(guesses, shares)
+
+    def _sample(self, inputs: Array, count: int, rng: np.random.Generator) -> Array:
+        return draws(
+            self.state, self._predict(inputs), self.layout.target_grid, count, rng, strengths(inputs)
+        )
 
     @property
     def _networks(self) -> list[str]:
@@ -154,3 +182,19 @@ def blend_shares(predictions: dict[str, Array], truth: Array, layout: Layout) ->
         total += predictions[picks[-1]]
     picks = picks[: 1 + int(np.argmin(rounds))]
     return {name: picks.count(name) / len(picks) for name in predictions if name in picks}
+
+
+def _blend(predictions: dict[str, Array], shares: dict[str, float]) -> Array:
+    return np.sum([share * predictions[name] for name, share in shares.items()], axis=0)
+
+
+def _blend_in_folds(predictions: dict[str, Array], truth: Array, folds: Array, layout: Layout) -> Array:
+    """Each fold's blend, with the shares that the other folds choose."""
+    blended = np.empty_like(truth)
+    for fold in np.unique(folds):
+        ours, others = (
+            {name: each[rows] for name, each in predictions.items()}
+            for rows in (folds == fold, folds != fold)
+        )
+        blended[folds == fold] = _blend(ours, blend_shares(others, truth[folds != fold], layout))
+    return blended

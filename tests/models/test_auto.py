@@ -25,7 +25,7 @@ def test_the_blend_cancels_opposite_errors_and_drops_a_bad_model():
 def test_a_linear_problem_is_solved_to_rounding_and_keeps_only_ridge():
     data, model = sampled("heat", 20, 32, sensors=16)[1], Auto()
     assert error(model, data) < 1e-11
-    assert {name for name in model.state if not name.startswith("ridge.")} == {"share.ridge"}
+    assert {name for name in model.state if not name.startswith(("ridge.", "spread."))} == {"share.ridge"}
 
 
 MESHES = {

@@ -10,9 +10,10 @@ from scipy.linalg import blas, lapack
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import require_memory
 from pdebench_c2b.core.settings import Range
-from pdebench_c2b.models.base import Regressor, Rows, State, part, prefixed
+from pdebench_c2b.models.base import Rows, Sampling, State, part, prefixed
 from pdebench_c2b.models.numerics.linalg import blocks, spread_rows, squared_distances
 from pdebench_c2b.models.numerics.scaling import scaled, scalings
+from pdebench_c2b.models.numerics.spread import draws, held_out_evidence, rows_needed, strengths
 from pdebench_c2b.models.numerics.validation import (
     Smoother,
     Unseen,
@@ -21,6 +22,7 @@ from pdebench_c2b.models.numerics.validation import (
     leave_out,
     representatives,
     sample_sizes,
+    shuffled_ranks,
     sketch,
 )
 
@@ -39,8 +41,10 @@ _SMALLEST_PENALTY = 1e-12
 
 
 @dataclass(eq=False)
-class Kernel(Regressor):
+class Kernel(Sampling):
     """Kernel ridge with an intercept; leave-one-out chooses the input scaling, kernel, width and penalty.
+
+    x = b + Σᵢ αᵢ k(y, yᵢ), over the training observations yᵢ.
 
     With more samples than `centres`, all are fitted in the span of that many (Nyström's method).
     """
@@ -48,10 +52,17 @@ class Kernel(Regressor):
     centres: Annotated[int, Range(ge=2, le=16384)] = 2048
 
     def _fit(self, rows: Rows, seed: int) -> State:
-        return fit_kernel(rows, self._weights, self.centres)[0]
+        state, unseen = fit_kernel(rows, self._weights, self.centres)
+        held = np.flatnonzero(shuffled_ranks(rows.groups, 0) < rows_needed(rows.targets.shape[1]))
+        return state | held_out_evidence(rows[held], unseen(held))
 
     def _predict(self, inputs: Array) -> Array:
         return predict_kernel(self.state, inputs)
+
+    def _sample(self, inputs: Array, count: int, rng: np.random.Generator) -> Array:
+        return draws(
+            self.state, self._predict(inputs), self.layout.target_grid, count, rng, strengths(inputs)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ A draw is `median + scale · Q(normal field)`, and each part is learned from tho
 - The median truth, and the quantile function Q of the scaled errors, depend on the guess's value in the cell.
   So draws keep a flat background flat, and lean the right way beside an edge.
 - The scale is a factor for the sample times one for the cell. Each is log-linear in what the guess looks like.
-- The normal field has the correlations of the scaled errors, so that a draw is a field and not white noise.
+- The normal field has the correlations of the errors, so that a draw is a field and not white noise.
 
 A fit only stores the errors. The rest takes a fraction of a second, and is left to `draws`.
 """
@@ -83,16 +83,17 @@ def draws(
     clues = np.concatenate([held["inputs"], np.empty((len(guesses), 0)) if clues is None else clues])
     truths, values, known = held["targets"][:, inside] / unit, fields[:, inside], len(held["targets"])
 
-    independent = _independent_errors(truths - values[:known])
+    shapes = _normalized(truths - values[:known], axis=1)
+    independent = _independent_errors(shapes)
     levels = _Levels.of(values[:known], min(_MOST_LEVELS, math.ceil(independent / _ERRORS_FOR_A_LEVEL)))
     shifts = levels.quantiles(truths - values[:known], np.array([0.5]))[:, 0]
     medians = values + np.interp(values, levels.middles, shifts)
     errors = truths - medians[:known]
-    scales = _scales(np.abs(errors), values, clues, lambda: (f[:, inside] for f in _shapes(fields, grid)))
+    scales = _scales(np.abs(errors), values, clues, lambda: (f[:, inside] for f in _looks(fields, grid)))
     errors /= scales[:known]
 
     table = levels.quantiles(errors, special.ndtr(_SCORES)) * (1 + _OPTIMISM / independent)
-    mixed = errors / np.maximum(np.linalg.norm(errors, axis=0), 1e-300)
+    mixed = _normalized(shapes, axis=0)
     places = np.interp(values[known:], levels.middles, np.arange(len(table)))
     medians, scales, bounds = medians[known:], scales[known:], _bounds(held["targets"][:, inside])
     for rows in blocks(len(guesses), max(1, _VALUES_AT_ONCE // result[:1].size)):
@@ -121,11 +122,14 @@ class _Levels:
         return np.array([np.quantile(errors.ravel()[each], shares) for each in self.members])
 
 
-def _independent_errors(errors: Array) -> float:
+def _normalized(values: Array, axis: int) -> Array:
+    return values / np.maximum(np.linalg.norm(values, axis=axis, keepdims=True), 1e-300)
+
+
+def _independent_errors(shapes: Array) -> float:
     """The rows, times the number of directions in which they vary (the participation ratio)."""
-    errors = errors / np.maximum(np.linalg.norm(errors, axis=1, keepdims=True), 1e-300)
-    gram = errors @ errors.T
-    return float(len(errors) * max(1, np.trace(gram) ** 2 / (np.sum(gram**2) or 1)))
+    gram = shapes @ shapes.T
+    return float(len(shapes) * max(1, np.trace(gram) ** 2 / (np.sum(gram**2) or 1)))
 
 
 def _bounds(truths: Array) -> tuple[float, float]:
@@ -134,7 +138,7 @@ def _bounds(truths: Array) -> tuple[float, float]:
     return low.min() - 2 * (np.median(low) - low.min()), high.max() + 2 * (high.max() - np.median(high))
 
 
-def _scales(errors: Array, guesses: Array, clues: Array, shapes: Callable[[], Iterator[Array]]) -> Array:
+def _scales(errors: Array, guesses: Array, clues: Array, looks: Callable[[], Iterator[Array]]) -> Array:
     """The expected absolute error in each cell of `guesses`, whose first rows have these absolute `errors`."""
     known, mean = len(errors), guesses[: len(errors)].mean(axis=0)
     sizes = errors.mean(axis=1, keepdims=True) + 1e-3 * errors.mean() + 1e-100
@@ -147,7 +151,7 @@ def _scales(errors: Array, guesses: Array, clues: Array, shapes: Callable[[], It
         for others in np.isfinite(distances), distances <= nearest[:, -1:]:
             yield np.log(others / others.sum(axis=1, keepdims=True) @ patterns)
         yield guesses - mean
-        yield from shapes()
+        yield from looks()
 
     clues = np.column_stack(
         [clues, nearest[:, :3].mean(axis=1), *(np.abs(guesses - at).mean(axis=1) for at in (0, mean))]
@@ -195,7 +199,7 @@ def _standardizer(seen: Array) -> Callable[[Array], Array]:
     return lambda values: (np.clip(values, low, high) - mean) / deviation
 
 
-def _shapes(guesses: Array, grid: Grid) -> Iterator[Array]:
+def _looks(guesses: Array, grid: Grid) -> Iterator[Array]:
     """What each guess looks like around each cell: its value, curvature and slope, at two lengths."""
     yield guesses
     yield guesses - guesses.mean(axis=1, keepdims=True)
