@@ -170,14 +170,14 @@ def load_checkpoint(
         cls = MODELS.find(name).cls
     else:
         raise BenchError(f"{path} holds the model {name!r}, which this release lacks; upgrade pdebench-c2b.")
-    source = header.provenance
-    equation = problem_of(source, listed(problem)) if getattr(cls, "knows_the_pde", False) else None
-    if getattr(cls, "knows_the_pde", False) and equation is None and source.origin == "generated":
+    source, knows_the_pde = header.provenance, getattr(cls, "knows_the_pde", False)
+    equation = problem_of(source, listed(problem))
+    if knows_the_pde and equation is None and source.origin == "generated":
         raise BenchError(
             f"{name} needs the equation of {source.problem} (version {source.problem_version}); "
             "name that problem as --problem FILE.py:Class."
         )
-    return stored.restored(cls, Physics(equation, source.mesh) if equation else None)
+    return stored.restored(cls, Physics(equation, source.mesh) if knows_the_pde and equation else None)
 
 
 @dataclass(frozen=True)

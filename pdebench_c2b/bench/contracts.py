@@ -16,6 +16,7 @@ from pdebench_c2b.core.grid import Array
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, Solved, solve_block
 from pdebench_c2b.models.base import FineTunable, checked_prediction, finetuned
+from pdebench_c2b.problems.derivatives import check_derivatives
 from pdebench_c2b.problems.physics import Physics
 from pdebench_c2b.runtime.pool import one_thread
 
@@ -55,6 +56,9 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
     with one_thread():
         direct = problem.forward(problem.target(together.latent, problem.resolution))
     _require(_agree(direct, together.observation, 0.01), f"{name}.observe disagrees with forward(target).")
+    if problem.has_derivatives:
+        with one_thread(), blamed_on(f"The derivatives of {name}"):
+            check_derivatives(problem)
     simulation.resolved()  # refuses a solver that does not converge
 
 
@@ -89,11 +93,17 @@ def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
             physics=physics,
         )
 
-    def fitted() -> Any:
+    def fitted(position: int = 0) -> Any:
         seed_everything(0)
         model = spec.build()
-        model.fit(training_set(0), 0)
+        model.fit(training_set(position), 0)
         return model
+
+    def serves_another_mesh() -> bool:
+        try:
+            return fitted(1) is not None
+        except BenchError:  # as a wrapped module of fixed size does
+            return False
 
     def predicted(model: Any, observation: Array, position: int = 0) -> Array:
         shape = len(observation), *samples.targets[position].shape[1:]
@@ -118,7 +128,8 @@ def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
             )
             _require(np.array_equal(draws, again), f"{name}.sample is not fixed by its seed.")
         if isinstance(first, FineTunable):
-            predicted(finetuned(first, training_set(1), 0), unseen, 1)
+            position = int(spec.code is None or serves_another_mesh())
+            predicted(finetuned(first, training_set(position), 0), unseen, position)
             _require(
                 np.array_equal(predicted(first, unseen), prediction), f"{name}.finetune changes the original."
             )

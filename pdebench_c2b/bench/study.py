@@ -75,8 +75,12 @@ class Study:
             if getattr(self, key) is not None:
                 whole_number(key, getattr(self, key), 1, MAX_SAMPLES)
         limit = self.time_limit
-        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not limit > 0):
-            raise BenchError(f"time_limit must be a number of seconds above 0, not {limit!r}.")
+        if limit is not None and (
+            isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < limit <= 1e9
+        ):
+            raise BenchError(
+                f"time_limit must be a number of seconds above 0 and at most 1e9, not {limit!r}."
+            )
         for key, value in clean.items():
             object.__setattr__(self, key, value)
 

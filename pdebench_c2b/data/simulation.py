@@ -148,11 +148,8 @@ def get_problem(problem: ProblemLike, **settings: Any) -> Problem:
 def problem_of(provenance: Provenance, named: Iterable[ProblemLike] = ()) -> Problem | None:
     """The problem that made a dataset, if it is built in or among those that the user `named`, at that version."""
     name = provenance.problem
-    for candidate in (
-        () if provenance.origin == "imported" else [name] if name in PROBLEMS.built_in else named
-    ):
-        found = Simulation.of(candidate)
-        if (found.name, found.version) == (name, provenance.problem_version):
+    for found in [Simulation.of(each) for each in (*named, *[name] * (name in PROBLEMS.built_in))]:
+        if (provenance.origin, found.name, found.version) == ("generated", name, provenance.problem_version):
             return configure(type(found.problem), provenance.settings, name)
     return None
 

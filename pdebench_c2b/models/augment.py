@@ -42,8 +42,12 @@ class Augmented:
         return child
 
     def predict(self, observation: Array) -> Array:
-        """Predict up to eight images of each observation, map the predictions back, and average them."""
-        if len(self.symmetries) < 2 or np.shape(observation)[1:] != self.layout.observation_grid.shape:
+        """Predict up to eight images of each observation, map the predictions back, and average them.
+
+        A model that knows the PDE predicts once, as each image would repeat all its solves.
+        """
+        is_plain = len(self.symmetries) < 2 or getattr(self.model, "knows_the_pde", False)
+        if is_plain or np.shape(observation)[1:] != self.layout.observation_grid.shape:
             return self.model.predict(observation)  # which refuses a wrong shape in its own words
         observation = np.asarray(observation, dtype=float)
         count, mesh = len(observation), self.layout.target_grid

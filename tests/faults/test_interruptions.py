@@ -73,7 +73,7 @@ def test_a_model_that_kills_its_worker_stops_no_other_trial(stocked, bench):
     errors = bench(
         "run --problem heat --model crash.py:Crash --model ridge --sizes 8 --seeds 2 --workers 2", code=1
     ).stderr
-    assert "worker process crashed" in errors
+    assert "crashed or ran out of memory (signal SIGKILL)" in errors
     assert bench.frame("leaderboard").set_index("model").failed.to_dict() == {"ridge": 0, "Crash": 2}
 
 
@@ -98,8 +98,8 @@ def test_two_commands_at_once_both_finish(empty, bench):
 def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_command(stocked, bench):
     (stocked / "dropped.py").write_text(
         "class Finalizer:\n  def __del__(self): raise KeyboardInterrupt\n"
-        "class Model:\n  def fit(*_): Finalizer()\n  predict = fit"
+        "class Model:\n  def fit(*_): Finalizer()\n  def predict(_, observation): return observation"
     )
-    line = "run --problem heat --model dropped.py:Model --sizes 8 --seeds 3 --workers 1"
+    line = "run --problem heat --model dropped.py:Model --sizes 8 --seeds 3 --debug"
     assert "Interrupted" in bench.finish(line, code=130)[1]
-    assert len(list((stocked / "results" / "trials").iterdir())) == 1
+    assert len(list((stocked / "results" / "debug" / "trials").iterdir())) == 1

@@ -3,6 +3,7 @@ import pytest
 
 from pdebench_c2b.paper import claims
 from pdebench_c2b.results.leaderboard import Cell, Line
+from pdebench_c2b.results.metrics import METRICS
 from pdebench_c2b.results.records import DatasetRecord, Result, Trial
 
 DATA = DatasetRecord("checksum", "file", "problem", 10, "l2", 4, 1024, "simulation", ())
@@ -14,7 +15,7 @@ def line(errors_by_size):
         trials = [Trial(DATA, "c2bnet", {}, "v", n, seed, 0, 0) for seed in range(len(errors))]
         return Cell(
             [Result(t, None if e else "diverged", {"l2": e}) for t, e in zip(trials, errors, strict=True)],
-            "l2",
+            METRICS["l2"],
         )
 
     cells = {n: cell(n, list(errors)) for n, errors in errors_by_size.items()}

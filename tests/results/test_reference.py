@@ -50,3 +50,12 @@ def test_a_users_model_is_ranked_among_it_on_the_same_subsets_and_noise(empty, b
     assert rows.ci_high["Mine"] == pytest.approx(rows.ci_high["ridge"], rel=1e-3)
     assert abs(rows["rank"]["Mine"] - rows["rank"]["ridge"]) <= 1
     assert {"c2bnet", "deeponet", "kernel"} < set(rows.index)
+
+
+def test_a_missing_reference_is_announced_only_where_it_is_missing(empty, bench):
+    run = "run --problem heat --model mean --sizes 15 --seeds 1"
+    for options in "", "--label-noise 0.1", "--missing 0.1", "--problem elliptic --noise 0.5":
+        bench(f"{run} {options}".replace("--problem heat", "" if "elliptic" in options else "--problem heat"))
+    assert "No reference" not in (notices := bench("leaderboard --reference --problem heat").stderr)
+    assert "leaves out the runs with --label-noise" in notices
+    assert "No reference for elliptic-mesh10.h5 at noise 0.5" in bench("leaderboard --reference").stderr

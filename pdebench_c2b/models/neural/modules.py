@@ -159,9 +159,10 @@ class WrappedModule(ModuleModel):
 
         def adapt(model: Self, rows: Rows) -> State:
             state, schedule = model.state | weights, model._schedule(rows)
-            if not self.layout.target_grid.matches(mesh):
+            if self.layout.target_grid.matches(mesh):  # no layer starts anew, so small steps will do
+                schedule = replace(schedule, rate=schedule.rate / 3)
+            else:
                 state["offset"] = rows.targets.mean(axis=0)
-            gentler = replace(schedule, rate=schedule.rate / 3)  # the full rate would erase what it knows
-            return model._descended(state, model._inputs(state, rows.inputs), rows, gentler, seed)
+            return model._descended(state, model._inputs(state, rows.inputs), rows, schedule, seed)
 
         return parent._adapted(train, adapt)
