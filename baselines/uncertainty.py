@@ -1,0 +1,57 @@
+"""The floor of every standard dataset beside the reference's best row, and the calibration of `kernel` and `auto`.
+
+python baselines/uncertainty.py FOLDER [floor] [kernel] [auto]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import pandas
+from measuring import show
+
+import pdebench_c2b as c2b
+from pdebench_c2b.bench.floor import estimate_floor
+from pdebench_c2b.problems import PROBLEMS
+
+NOISE = 0.01
+SEEDS = {"kernel": 5, "auto": 3}
+
+
+def floors(folder: Path) -> None:
+    """Fails if a row of the reference lies below its floor."""
+    reference, rows = pandas.read_csv(Path(__file__).with_name("leaderboard.csv")), []
+    for (name, noise, norm), table in reference.groupby(["problem", "noise", "metric"]):
+        data, problem = c2b.load(c2b.generate(name, data_dir=folder / "datasets")[0]), c2b.get_problem(name)
+        problem.observe(data.latent[:1])  # loads the solver
+        started = time.process_time()
+        floor = estimate_floor(problem, data, noise)[norm]
+        seconds = time.process_time() - started
+        assert floor <= table.error.min(), name
+        rows.append(
+            [name, f"{noise:.0%}", f"{100 * floor:.3g}%", f"{100 * table.error.min():.3g}%", f"{seconds:.1f}"]
+        )
+    show("The floor", ["problem", "noise", "floor", "best row", "seconds"], rows)
+
+
+def calibration(folder: Path, model: str) -> None:
+    rows = []
+    for name in PROBLEMS.built_in:
+        sizes = PROBLEMS.find(name).cls.sizes[::2]
+        study = {"sizes": sizes, "seeds": SEEDS[model], "noise": NOISE}
+        study |= {"data_dir": folder / "datasets", "results_dir": folder / "results"}
+        coverage, crps, l1 = (
+            c2b.run(model, name, metric=metric, **study).sort_values("n").error.to_numpy()
+            for metric in ("coverage", "crps", "l1")
+        )
+        rows.append(
+            [name, ", ".join(map(str, sizes)), *(f"{each:.1%}" for each in coverage), f"{(crps / l1)[1]:.2f}"]
+        )
+    show(
+        f"Coverage of {model}", ["problem", "n", "least n", "middle n", "largest n", "CRPS / L1 error"], rows
+    )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[2:] or ["floor", *SEEDS]:
+        floors(Path(sys.argv[1])) if part == "floor" else calibration(Path(sys.argv[1]), part)
