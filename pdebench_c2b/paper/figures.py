@@ -5,86 +5,100 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from pdebench_c2b.data.simulation import Simulation
 from pdebench_c2b.paper.claims import Reproduction
-from pdebench_c2b.report.curves import (
-    draw_line,
-    draw_paper_points,
-    draw_projection_errors,
-    draw_table,
-    label_axes,
-)
+from pdebench_c2b.report.charts import Chart, error_chart, guide, projection_chart
+from pdebench_c2b.report.curves import charts_figure
 from pdebench_c2b.report.fields import draw_field
-from pdebench_c2b.report.style import Palette, panels
+from pdebench_c2b.report.style import Look, Palette, save, shaded
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.published import TRANSFER_CLAIMS
 
-_FIRST_FIGURE = {
-    "rte": 2,
-    "elliptic": 4,
-    "heat": 8,
-}  # its samples; its errors follow, then two figures on transfer
+# A problem's first figure shows its samples. Its errors follow, and then two figures on transfer.
+_FIRST_FIGURE = {"rte": 2, "elliptic": 4, "heat": 8}
 _FINE_MESH = 200
 
 
 def draw_paper_figures(run: Reproduction, folder: Path) -> None:
     """Save figure02.png to figure11.png, numbered as in the paper, and projection.png in `folder`."""
     palette = Palette(run.tables)
+
+    def draw(number: int, *charts: Chart) -> None:
+        save(folder / f"figure{number:02}.png", charts_figure, charts)
+
     for problem, number in _FIRST_FIGURE.items():
-        _samples(problem, folder / f"figure{number:02}.png")
+        save(folder / f"figure{number:02}.png", _samples, problem)
         table, ours = run.table(problem), run.curves(problem)
-        with panels(folder / f"figure{number + 1:02}.png", 2) as (left, right):
-            _linear(left, table, palette, ours)
-            _logarithmic(right, table, palette, table.lines, fitted=ours)
+        draw(
+            number + 1, _linear(table, palette, ours), _logarithmic(table, palette, table.lines, fitted=ours)
+        )
     for claim in TRANSFER_CLAIMS:
         number, table = _FIRST_FIGURE[claim.problem] + 2, run.table(claim.problem, claim.to_mesh)
         finetuned, retrained = (run.curves(claim.problem, claim.to_mesh, how) for how in ("finetune", None))
         coarse = run.curves(claim.problem)
         coarse = [replace(line, label=f"{line.label} on mesh {line.trial.data.mesh}") for line in coarse]
-        with panels(folder / f"figure{number:02}.png", 2) as (left, right):
-            _logarithmic(left, table, palette, finetuned, fitted=finetuned)
-            _logarithmic(right, table, palette, finetuned + coarse, fitted=[])
-        with panels(folder / f"figure{number + 1:02}.png", 2) as (left, right):
-            _linear(left, table, palette, finetuned + retrained)
-            _logarithmic(right, table, palette, table.lines, fitted=finetuned)
-    tables = [run.table(problem) for problem in _FIRST_FIGURE]
-    with panels(folder / "projection.png", len(tables)) as axes:
-        for ax, table in zip(axes, tables, strict=True):
-            draw_projection_errors(ax, table)
+        draw(
+            number,
+            _logarithmic(table, palette, finetuned, fitted=finetuned),
+            _logarithmic(table, palette, finetuned + coarse, fitted=[]),
+        )
+        draw(
+            number + 1,
+            _linear(table, palette, finetuned + retrained),
+            _logarithmic(table, palette, table.lines, fitted=finetuned),
+        )
+    save(
+        folder / "projection.png",
+        charts_figure,
+        [projection_chart(run.table(each)) for each in _FIRST_FIGURE],
+    )
 
 
-def _samples(problem: str, path: Path) -> None:
+def _samples(problem: str) -> Figure:
     simulation = Simulation.of(problem)
     targets = simulation.problem.target(simulation.latents(0, range(4)), _FINE_MESH)
-    with panels(path, len(targets), columns=4, size=(2.7, 2.5)) as axes:
-        for position, (ax, target) in enumerate(zip(axes, targets, strict=True)):
-            colours = draw_field(
-                ax, simulation.problem.mesh_grid(_FINE_MESH), target, (targets.min(), targets.max())
-            )
-            ax.set_title(f"{problem}, sample {position}")
-        if colours is not None:
-            ax.figure.colorbar(colours, ax=axes, shrink=0.8)
+    grid, figure = simulation.problem.mesh_grid(_FINE_MESH), Figure(figsize=(10.8, 2.5), layout="constrained")
+    for position, (ax, target) in enumerate(zip(figure.subplots(1, len(targets)), targets, strict=True)):
+        colours = draw_field(ax, grid, target, (targets.min(), targets.max()))
+        ax.set_title(f"{problem}, sample {position}")
+    if colours is not None:
+        figure.colorbar(colours, ax=figure.axes, shrink=0.8)
+    return figure
 
 
-def _linear(ax: Axes, table: Table, palette: Palette, lines: Sequence[Line]) -> None:
-    for line in lines:
-        draw_line(ax, line, palette)
-    draw_paper_points(ax, table)
-    ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])  # from zero, with room for a marker there
-    label_axes(ax, table, table.sizes)
+def _linear(table: Table, palette: Palette, lines: Sequence[Line]) -> Chart:
+    chart = _with_slopes(error_chart(table, lines, palette, yardsticks=False), lines)
+    measured = [
+        series for series in chart.series if series.readings
+    ]  # a slope is no straight line on these axes
+    return replace(
+        chart,
+        x=replace(chart.x, is_log=False, ticks=table.sizes),
+        y=replace(chart.y, is_log=False),
+        series=measured,
+    )
 
 
-def _logarithmic(
-    ax: Axes, table: Table, palette: Palette, lines: Sequence[Line], fitted: Sequence[Line]
-) -> None:
+def _logarithmic(table: Table, palette: Palette, lines: Sequence[Line], fitted: Sequence[Line]) -> Chart:
     """The `fitted` lines get a faint band along their power law."""
-    label = "fitted power law"
+    chart, bands = (
+        _with_slopes(error_chart(table, lines, palette, yardsticks=lines is table.lines), lines),
+        [],
+    )
     for line in fitted:
         if line.slope is not None:
             logs = np.log([(n, cell.error or 0) for n, cell in line.cells.items()])
             fit = np.exp(logs[:, 1].mean() + line.slope * (logs[:, 0] - logs[:, 0].mean()))
-            ax.plot(list(line.cells), fit, color=palette[line]["color"], lw=5, alpha=0.15, label=label)
-            label = ""
-    draw_table(ax, table, lines, palette, yardsticks=lines is table.lines)
+            pale = Look(shaded(palette[line].colour, 0.82), width=5)
+            bands.append(
+                guide("fitted power law", pale, table.metric, dict(zip(line.cells, fit, strict=True)))
+            )
+    return replace(chart, series=[*chart.series, *bands])
+
+
+def _with_slopes(chart: Chart, lines: Sequence[Line]) -> Chart:
+    slopes = {line.label: f", slope {line.slope:z.2f}" for line in lines if line.slope is not None}
+    series = [replace(each, remark=each.remark + slopes.get(each.label, "")) for each in chart.series]
+    return replace(chart, series=series)

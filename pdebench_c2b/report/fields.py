@@ -69,7 +69,12 @@ def samples_figure(dataset: Dataset, samples: int) -> Figure:
 
 
 def draw_field(
-    ax: Axes, grid: Grid, values: Array, limits: tuple[float, float] | None = None, diverging: bool = False
+    ax: Axes,
+    grid: Grid,
+    values: Array,
+    limits: tuple[float, float] | None = None,
+    diverging: bool = False,
+    colour_map: str = "viridis",
 ) -> ScalarMappable | None:
     """Draw `values`, of the grid's shape. Return what a colour bar needs, or None for a curve.
 
@@ -82,7 +87,7 @@ def draw_field(
         low, high = -max(-low, high), max(-low, high)
     if low == high:
         low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
-    colours = colormaps["RdBu_r" if diverging else "viridis"].with_extremes(bad="0.75")
+    colours = colormaps["RdBu_r" if diverging else colour_map].with_extremes(bad="0.75")
     style = {"vmin": low, "vmax": high, "cmap": colours}
     shown = _shown_axes(grid)
     sliced = [position for position in range(len(grid.axes)) if position not in shown]

@@ -5,12 +5,14 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from pdebench_c2b.runtime.console import printable
 
-_LONG_CELL = 30  # characters, above which LaTeX wraps a cell
+_LONG_CELL, _WRAPPED_LETTERS = 30, 24  # LaTeX wraps a cell of more letters than the first, to the second
 _NARROW_COLUMNS = 4  # as many as fit one column of a two-column page
+_NUMBERS = re.compile(r"[-+±≈×%\d.,e\[\] ]*")
 _LATEX_LETTERS = (
     "".join(case("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿœłčšžřğ") for case in (str.lower, str.upper)) + "ß"
 )
@@ -28,6 +30,9 @@ _LATEX_ESCAPES = str.maketrans(
         "≤": r"$\le$",
         "→": r"$\to$",
         "×": r"$\times$",
+        "≈": r"$\approx$",
+        "†": r"$^\dagger$",
+        "−": "$-$",
         "–": "--",
     }
 )
@@ -41,6 +46,11 @@ class Entry:
     detail: str = ""
     """Shown under the text, or after it."""
     strong: bool = False
+    value: float | None = None
+    """The number behind the text, with all its digits, by which the page sorts."""
+    rank: str = ""
+    """Follows the detail in a terminal and in Markdown. A paper and the page show bold type and the `mark` instead."""
+    mark: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,12 +63,19 @@ class Sheet:
     notes: Sequence[str] = ()
     text_columns: int = 1
     """So many columns are aligned left; the rest hold numbers."""
+    background: Sequence[str] = ()
+    """Notes on the data and the theory, which a paper leaves out."""
+    key: str = ""
+    """What the intervals, bold type and marks mean, for a paper's caption and for the page."""
+    is_percent: bool = False
+    """Whether a paper says "in %" once, and not in each cell."""
 
     def entries(self) -> list[list[Entry]]:
         """The rows with every cell as an `Entry`, free of control characters."""
         rows = [[each if isinstance(each, Entry) else Entry(each) for each in row] for row in self.rows]
         return [
-            [Entry(printable(each.text), printable(each.detail), each.strong) for each in row] for row in rows
+            [replace(each, text=printable(each.text), detail=printable(each.detail)) for each in row]
+            for row in rows
         ]
 
 
@@ -69,8 +86,8 @@ def as_terminal(sheet: Sheet) -> str:
     lines = [[Entry(printable(name), strong=True) for name in sheet.header]]
     for row in sheet.entries():
         lines.append(row)
-        if any(entry.detail for entry in row):
-            lines.append([Entry(entry.detail) for entry in row])
+        if any(details := [f"{entry.detail} {entry.rank}".strip() for entry in row]):
+            lines.append(list(map(Entry, details)))
     widths = [max(cell_len(entry.text) for entry in column) for column in zip(*lines, strict=True)]
 
     def padded(column: int, entry: Entry) -> str:
@@ -80,9 +97,8 @@ def as_terminal(sheet: Sheet) -> str:
 
     header, *body = ("  ".join(padded(*each) for each in enumerate(line)).rstrip() for line in lines)
     rule = "─" * min(sum(widths) + 2 * len(widths) - 2, max(shutil.get_terminal_size().columns, 120))
-    return "\n".join(
-        [printable(sheet.title), rule, header, rule, *body, rule, *map(printable, sheet.notes), ""]
-    )
+    notes = map(printable, [*sheet.background, *sheet.notes])
+    return "\n".join([printable(sheet.title), rule, header, rule, *body, rule, *notes, ""])
 
 
 def as_markdown(sheet: Sheet) -> str:
@@ -90,48 +106,77 @@ def as_markdown(sheet: Sheet) -> str:
 
     def cell(entry: Entry) -> str:
         text = _markdown_text(entry.text)
-        return f"{f'**{text}**' if entry.strong else text} {_markdown_text(entry.detail)}".strip()
+        parts = f"**{text}**" if entry.strong else text, _markdown_text(entry.detail), entry.rank
+        return " ".join(filter(None, parts))
 
     alignment = ["---" if column < sheet.text_columns else "---:" for column in range(len(sheet.header))]
     rows = [map(_markdown_text, sheet.header), alignment, *(map(cell, row) for row in sheet.entries())]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    parts = [f"### {_markdown_text(sheet.title)}", table, " ".join(map(_markdown_text, sheet.notes))]
+    notes = " ".join(map(_markdown_text, [*sheet.background, *sheet.notes]))
+    parts = [f"### {_markdown_text(sheet.title)}", table, notes]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def as_latex(sheet: Sheet, label: str = "") -> str:
-    """A float that needs booktabs and graphicx. A wide one spans both columns of a page, and shrinks to fit.
+@dataclass(frozen=True)
+class Latex:
+    """A float in pieces, so that the page can join the rows and columns that it shows, in their order."""
 
-    `label` is not escaped.
-    """
+    opening: str
+    """Up to the table's column types."""
+    header: list[str]
+    rows: list[list[str]]
+    closing: str
 
-    def cell(entry: Entry) -> str:
-        text = _latex_text(entry.text)
-        text = rf"\textbf{{{text}}}" if entry.strong else text
-        if entry.detail:
-            detail = rf"{{\scriptsize {_latex_text(entry.detail)}}}"
-            return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{detail}\end{{tabular}}"
-        if len(entry.text) > _LONG_CELL:
-            ems = 0.55 * max(_LONG_CELL, *map(len, entry.text.split(" ")))
-            return rf"\parbox[t]{{{ems:.0f}em}}{{\raggedright {text}\strut}}"
-        return text
-
-    columns = "l" * sheet.text_columns + "r" * (len(sheet.header) - sheet.text_columns)
-    floating = "table*" if len(columns) > _NARROW_COLUMNS else "table"
-    return "\n".join(
-        [
-            rf"\begin{{{floating}}}[htbp]\centering",
-            rf"\caption{{{_latex_text(sheet.title)}.}}" + rf"\label{{{label}}}" * bool(label) + r"\smallskip",
+    @classmethod
+    def of(cls, sheet: Sheet, label: str = "", columns: int | None = None) -> Self:
+        """`label` is not escaped. With more than four `columns`, by default all, it spans a two-column page."""
+        floating = "table*" if (columns or len(sheet.header)) > _NARROW_COLUMNS else "table"
+        caption = f"{sheet.title}{', in %' * sheet.is_percent}. {sheet.key}".strip()
+        opening = [
+            rf"\begin{{{floating}}}[htbp]\centering\small",
+            rf"\caption{{{_latex_text(caption)}}}" + rf"\label{{{label}}}" * bool(label) + r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{columns}}}\toprule",
-            " & ".join(map(_latex_text, sheet.header)) + r" \\ \midrule",
-            *(" & ".join(map(cell, row)) + r" \\[2pt]" for row in sheet.entries()),
-            r"\bottomrule\end{tabular}}",
-            rf"\par\smallskip{{\footnotesize\raggedright {_latex_text(' '.join(sheet.notes))}\par}}",
-            rf"\end{{{floating}}}",
-            "",
+            r"\begin{tabular}",
         ]
+        notes = rf"\par\smallskip{{\footnotesize\raggedright {_latex_text(' '.join(sheet.notes))}\par}}"
+        closing = [r"\bottomrule\end{tabular}}", *[notes] * bool(sheet.notes), rf"\end{{{floating}}}", ""]
+        header = [re.sub(r"^n(=\d+)?$", r"$\g<0>$", _latex_text(name)) for name in sheet.header]
+        rows = [
+            [_latex_cell(entry, at < sheet.text_columns, sheet.is_percent) for at, entry in enumerate(row)]
+            for row in sheet.entries()
+        ]
+        return cls("\n".join(opening), header, rows, "\n".join(closing))
+
+
+def as_latex(sheet: Sheet, label: str = "") -> str:
+    """A float that needs booktabs and graphicx, and shrinks if it is wider than the page. `label` is not escaped."""
+    latex, types = Latex.of(sheet, label), ("l" * sheet.text_columns).ljust(len(sheet.header), "r")
+    header, *rows = (" & ".join(cells) + " \\\\\n" for cells in (latex.header, *latex.rows))
+    return f"{latex.opening}{{{types}}}\\toprule\n{header}\\midrule\n{''.join(rows)}{latex.closing}"
+
+
+def _latex_cell(entry: Entry, is_text: bool, drops_percent: bool) -> str:
+    def typeset(part: str) -> str:
+        if is_text or not _NUMBERS.fullmatch(part):
+            return _latex_text(part)
+        part = _latex_text(part.replace("%", "") if drops_percent else part)
+        part = re.sub(r"e\+?(-?)0*(\d+)", r"$\\times10^{\1\2}$", part)
+        return re.sub(r"(?<!\{)-(?=\d)(?<!--)", "$-$", part)
+
+    text = rf"\textbf{{{typeset(entry.text)}}}" if entry.strong else typeset(entry.text)
+    text, detail = (
+        text + _latex_text(entry.mark),
+        rf"{{\scriptsize {typeset(entry.detail)}}}" * bool(entry.detail),
     )
+    if len(entry.text) <= _LONG_CELL and _NUMBERS.fullmatch(entry.detail):
+        return f"{text} {detail}".strip()
+    # Words go below the text, and wrap. Small type is about a fifth narrower.
+    widths = [len(word) for word in entry.text.split()] + [0.8 * len(word) for word in entry.detail.split()]
+    letters = max(
+        *widths, min(len(entry.text), _WRAPPED_LETTERS), min(0.8 * len(entry.detail), _WRAPPED_LETTERS / 2)
+    )
+    lines = r"\\ ".join(filter(None, [text, detail]))
+    return rf"\parbox[t]{{{0.55 * letters:.1f}em}}{{\ragged{'right' if is_text else 'left'} {lines}\strut}}"
 
 
 def _markdown_text(text: str) -> str:

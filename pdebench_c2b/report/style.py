@@ -1,41 +1,70 @@
-"""One look for every plot: each model's colour and marker, and the size and layout of figures."""
+"""One look for every plot: each model's colour and marker, and the settings under which figures are drawn."""
 
 import contextlib
-import math
+import io
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.style
-from matplotlib.axes import Axes
+import numpy as np
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.markers import MarkerStyle
 
+from pdebench_c2b.models import MODELS
 from pdebench_c2b.results.leaderboard import Line, Table
+from pdebench_c2b.results.reference import ShippedResult
 from pdebench_c2b.runtime.files import replacing
 
-_PANEL_INCHES = 4.4, 3.4  # with one line of title and no legend
-_TITLE_INCHES = 0.16  # for each further line
+Dash = Literal["solid", "dash", "dot", "dashdot"]
+
+MARKERS = {
+    "circle": "o",
+    "square": "s",
+    "triangle-up": "^",
+    "diamond": "D",
+    "triangle-down": "v",
+    "triangle-left": "<",
+    "triangle-right": ">",
+    "pentagon": "p",
+    "cross": "P",
+    "x": "X",
+    "star": "*",
+    "hexagon": "h",
+    "diamond-tall": "d",
+}
+"""Plotly's name for each marker, and matplotlib's."""
 
 # Okabe and Ito's colours, then Paul Tol's. Markers differ too, so colour is never the only cue.
 _BUILT_IN = {
-    "c2bnet": ("#D55E00", "o"),
-    "pcanet": ("#0072B2", "s"),
-    "deeponet": ("#009E73", "^"),
-    "kernel": ("#CC79A7", "D"),
-    "ridge": ("#E69F00", "v"),
-    "nearest": ("#56B4E9", "<"),
-    "auto": ("#000000", "*"),
-    "fno": ("#332288", "P"),
-    "local-net": ("#999933", ">"),
-    "unet": ("#117733", "p"),
-    "gauss-newton": ("#882255", "X"),
-    "mean": ("#888888", "."),
+    "c2bnet": ("#D55E00", "circle"),
+    "pcanet": ("#0072B2", "square"),
+    "deeponet": ("#009E73", "triangle-up"),
+    "kernel": ("#CC79A7", "diamond"),
+    "ridge": ("#E69F00", "triangle-down"),
+    "nearest": ("#56B4E9", "triangle-left"),
+    "auto": ("#000000", "star"),
+    "fno": ("#332288", "cross"),
+    "local-net": ("#999933", "triangle-right"),
+    "unet": ("#117733", "pentagon"),
+    "gauss-newton": ("#882255", "x"),
+    "total-variation": ("#997700", "diamond-tall"),
+    "auto-physics": ("#225555", "hexagon"),
+    "mean": ("#888888", "circle"),
 }
-_SPARE = ("#EE3377", "h"), ("#44AA99", "H"), ("#663333", "8"), ("#6699CC", "X"), ("#997700", "P")
-_VARIANT_MARKERS = "os^Dv<>p"
-_TRANSFER_DASHES = {"finetune": "--", "interpolate": ":"}
+_SPARE = (
+    ("#EE1166", "hexagon"),
+    ("#7A28CC", "diamond-tall"),
+    ("#00A5B8", "star"),
+    ("#663333", "x"),
+    ("#2255EE", "cross"),
+)
+_SHADES = 0, -0.5, 0.35, -0.25
+_DASHES: dict[str, Dash] = {"data": "solid", "finetune": "dash", "interpolate": "dot", "physics": "dashdot"}
 _SETTINGS: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -46,12 +75,10 @@ _SETTINGS: Any = {
     "axes.axisbelow": True,
     "legend.frameon": False,
     "legend.fontsize": 8,
-    "legend.columnspacing": 1.2,
-    "legend.labelspacing": 0.35,
-    "legend.handlelength": 2.3,
-    "legend.handletextpad": 0.6,
-    "lines.markersize": 4.5,
-    "lines.linewidth": 1.3,
+    "legend.columnspacing": 1.0,
+    "legend.labelspacing": 0.25,
+    "legend.handlelength": 2.2,
+    "legend.handletextpad": 0.5,
     "text.parse_math": False,  # names come from users' files
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.fonttype": "none",
@@ -59,30 +86,72 @@ _SETTINGS: Any = {
 }
 
 
-class Palette:
-    """How each line of some tables is drawn: `palette[line]` gives keywords for `Axes.plot`.
+@dataclass(frozen=True)
+class Look:
+    """How a curve is drawn, on the page and in a figure. Sizes are in points."""
 
-    A model has one colour; its variants have other, open markers.
+    colour: str
+    marker: str = ""
+    """One of `MARKERS`, or none."""
+    dash: Dash = "solid"
+    width: float = 1.3
+    size: float = 4.5
+    is_open: bool = False
+
+
+class Palette:
+    """The `Look` of each line of some tables, as `palette[line]`.
+
+    A model has one colour. Each of its other settings and ways of transfer has a shade of it, and an open marker.
     """
 
-    def __init__(self, tables: Iterable[Table]) -> None:
-        lines = sorted((line for table in tables for line in table.lines), key=lambda line: len(line.label))
+    def __init__(self, tables: Sequence[Table]) -> None:
+        lines = [line for table in tables for line in table.lines]
+        beside_shipped = [
+            line for table in tables if any(map(_is_shipped, table.lines)) for line in table.lines
+        ]
+        own = [line for line in lines if not _is_built_in(line)] + beside_shipped
+        self._own = {line.trial.curve_key for line in own} - {
+            line.trial.curve_key for line in lines if _is_shipped(line)
+        }
         looks = _BUILT_IN | _spare_looks({line.trial.model for line in lines} - _BUILT_IN.keys())
-        self._styles: dict[bytes, dict[str, Any]] = {}
-        for line in lines:  # the longest label comes last, and tells most variants apart
-            trial = line.trial
-            variants = sorted({_variant(each) for each in lines if each.trial.model == trial.model})
-            position, (colour, marker) = variants.index(_variant(line)), looks[trial.model]
-            markers = marker + _VARIANT_MARKERS.replace(marker, "")
-            self._styles[trial.curve_key] = {
-                "color": colour,
-                "marker": markers[position % len(markers)],
-                "markerfacecolor": "white" if position else colour,
-                "linestyle": _TRANSFER_DASHES[trial.transfer.method] if trial.transfer else "-",
-            }
+        variants: dict[str, dict[bytes, Line]] = {}
+        for line in sorted(
+            lines, key=lambda line: (bool(line.trial.transfer), self.is_own(line), line.label)
+        ):
+            variants.setdefault(line.trial.model, {})[line.trial.curve_key] = line
+        self._looks: dict[bytes, Look] = {}
+        for model, (colour, marker) in looks.items():
+            markers = list(dict.fromkeys([marker, *MARKERS]))
+            for position, (key, line) in enumerate(variants.get(model, {}).items()):
+                dash = _DASHES[line.trial.transfer.method if line.trial.transfer else line.track]
+                width, size = (2.5, 6.5) if self.is_own(line) else (1.3, 4.5)
+                shade, shape = (
+                    shaded(colour, _SHADES[position % len(_SHADES)]),
+                    markers[position % len(markers)],
+                )
+                self._looks[key] = Look(shade, shape, dash, width, size, is_open=position > 0)
 
-    def __getitem__(self, line: Line) -> dict[str, Any]:
-        return self._styles[line.trial.curve_key]
+    def __getitem__(self, line: Line) -> Look:
+        return self._looks[line.trial.curve_key]
+
+    def is_own(self, line: Line) -> bool:
+        """Whether it is the user's own model, or anything that the user has set beside the shipped results."""
+        return line.trial.curve_key in self._own
+
+
+def shaded(colour: str, amount: float) -> str:
+    """Mixed with this share of white, or of black if `amount` is negative."""
+    red, green, blue = ((1 - abs(amount)) * each + max(amount, 0) for each in to_rgb(colour))
+    return to_hex((red, green, blue))
+
+
+def _is_built_in(line: Line) -> bool:
+    return line.trial.model in MODELS.built_in or line.trial.is_from_first_release
+
+
+def _is_shipped(line: Line) -> bool:
+    return any(isinstance(result, ShippedResult) for cell in line.cells.values() for result in cell.results)
 
 
 def _spare_looks(models: set[str]) -> dict[str, tuple[str, str]]:
@@ -94,27 +163,22 @@ def _spare_looks(models: set[str]) -> dict[str, tuple[str, str]]:
         wanted = _SPARE[zlib.crc32(model.encode()) % len(_SPARE)]
         colour, marker = free.pop(free.index(wanted) if wanted in free else 0)
         reuses = position // len(_SPARE)
-        looks[model] = colour, _VARIANT_MARKERS[(reuses - 1) % len(_VARIANT_MARKERS)] if reuses else marker
+        looks[model] = colour, list(MARKERS)[(reuses - 1) % len(MARKERS)] if reuses else marker
     return looks
 
 
-def _variant(line: Line) -> str:
-    """The label without its way of transfer, which the dashes show."""
-    transfer = line.trial.transfer
-    return line.label.replace(f"+{transfer.method}", "", 1) if transfer else line.label
+def outline(marker: str) -> str:
+    """The corners of one of `MARKERS`, as the points of an SVG polygon about one unit wide."""
+    style = MarkerStyle(MARKERS[marker]).scaled(10)  # matplotlib flattens a circle to the nearest pixel
+    corners = np.asarray(
+        style.get_path().transformed(style.get_transform()).to_polygons(closed_only=False)[0]
+    )
+    return " ".join(f"{x / 10:.2f},{-y / 10:.2f}" for x, y in corners)
 
 
-@contextlib.contextmanager
-def panels(
-    path: Path, count: int, columns: int = 3, size: tuple[float, float] = _PANEL_INCHES
-) -> Iterator[list[Axes]]:
-    """Yield the axes of a `panel_figure` in the house style, then save it as `path`."""
-    with house_style():
-        figure = panel_figure(count, columns, size)
-        yield figure.axes
-        lay_out(figure)
-        with replacing(path) as temporary:
-            figure.savefig(temporary, format=path.suffix[1:], dpi=150)
+def ramp(colour_map: str) -> str:
+    """One of matplotlib's colour maps, as the stops of a CSS gradient."""
+    return ",".join(to_hex(matplotlib.colormaps[colour_map](stop / 8)) for stop in range(9))
 
 
 @contextlib.contextmanager
@@ -125,26 +189,14 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def panel_figure(count: int = 1, columns: int = 3, size: tuple[float, float] = _PANEL_INCHES) -> Figure:
-    """A figure of `count` empty axes, each `size` inches large. Call `lay_out` before saving it."""
-    columns = min(columns, count)
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    for position in range(count):
-        figure.add_subplot(rows, columns, position + 1)
-    return figure
+def encoded(figure: Figure, form: str, dpi: int | None = None) -> bytes:
+    """The content of the figure's file, in a format such as "pdf" or "png"."""
+    stream = io.BytesIO()
+    figure.savefig(stream, format=form, dpi=dpi, metadata={"CreationDate": None} if form == "pdf" else None)
+    return stream.getvalue()
 
 
-def lay_out(figure: Figure) -> None:
-    """Grow by the legends and long titles, so that they squeeze no plot, and fix the layout for every format."""
-    heights: dict[int, float] = {}
-    for ax in figure.axes:
-        if (legend := ax.get_legend()) and (place := ax.get_subplotspec()):
-            extra = (
-                legend.get_window_extent().height / figure.dpi + ax.get_title().count("\n") * _TITLE_INCHES
-            )
-            heights[place.rowspan.start] = max(heights.get(place.rowspan.start, 0), extra)
-    figure.set_figheight(figure.get_figheight() + sum(heights.values()))
-    if engine := figure.get_layout_engine():
-        engine.execute(figure)
-    figure.set_layout_engine(None)
+def save(path: Path, draw: Callable[..., Figure], *arguments: Any) -> None:
+    """Save `draw(*arguments)` in the house style, in the format that the suffix of `path` names."""
+    with house_style(), replacing(path) as temporary:
+        temporary.write_bytes(encoded(draw(*arguments), path.suffix[1:], dpi=150))

@@ -1,10 +1,12 @@
 """The leaderboard as text: sheets with notes for readers, and records for programs."""
 
 import csv
+import functools
 import io
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pdebench_c2b.report import text
@@ -27,6 +29,15 @@ LEGEND = (
     "Mean, ± a 95% interval over seeds and test samples. #1 is the best at that n. "
     "A rank with = cannot be told from the best, and one with ? has too few seeds to say."
 )
+_RANK_KEY = "Means ± 95% intervals. Bold marks the best in a column, and those that cannot be told from it."
+_UNCERTAINTY_KEY = (
+    "The spread is the standard deviation of a model's draws, and should be near its error. CRPS scores the whole "
+    "distribution, and lower is better. Coverage is how often the truth lies in the interval."
+)
+_TRANSFER_KEY = (
+    "+finetune adapts a model from another mesh, and +interpolate interpolates its predictions. "
+    "A plain name is trained on this mesh alone."
+)
 
 
 def formatted(tables: Sequence[Table], form: str) -> str:
@@ -35,7 +46,7 @@ def formatted(tables: Sequence[Table], form: str) -> str:
         return json.dumps(records(tables), indent=1) + "\n"
     if form == "csv":
         return as_csv(records(tables))
-    legend = f"% {LEGEND}\n% Needs \\usepackage{{booktabs,graphicx}}." if form == "latex" else LEGEND
+    legend = r"% Needs \usepackage{booktabs,graphicx}." if form == "latex" else LEGEND
     return "\n".join([*map(_RENDERERS[form], all_sheets(tables)), legend, ""])
 
 
@@ -54,50 +65,56 @@ def error_sheet(table: Table, track: Track = "data") -> Sheet:
     lines = table.track(track)
     sizes = sorted({n for line in lines for n in line.cells})
     rows: list[list[Entry | str]] = [
-        [line.label, _seeds(line), *(_error_entry(line.cells.get(n)) for n in sizes), _slope_entry(line)]
+        [line.label, _seeds(line), *(score_entry(line.cells.get(n)) for n in sizes), _slope_entry(line)]
         for line in lines
     ]
     if track == "physics" and (best := table.best_data_line):
-        errors = (_error_entry(best.cells.get(n), is_ranked=False) for n in sizes)
+        errors = (score_entry(best.cells.get(n), is_ranked=False) for n in sizes)
         rows.append([f"(best data-only: {best.label})", _seeds(best), *errors, _slope_entry(best)])
-    baseline = table.mean_predictor_errors()
+    baseline, shown = table.mean_predictor_errors(), functools.partial(text.value, table.metric)
     if baseline and not any(line.label == "mean" and len(line.cells) == len(sizes) for line in lines):
-        rows.append(["(training mean)", "", *(text.percent(baseline.get(n)) for n in sizes), ""])
-    if table.floor is not None:
-        rows.append(["(estimated floor)", "", *[f"≈{text.percent(table.floor, 2)}"] * len(sizes), ""])
+        rows.append(["(training mean)", "", *(number(shown, baseline.get(n)) for n in sizes), ""])
+    if table.floor:
+        floor = Entry(f"≈{text.percent(table.floor, 2)}", value=table.floor)
+        rows.append(["(estimated floor)", "", *[floor] * len(sizes), ""])
     header = ["model", "seeds", *(f"n={n}" for n in sizes), "slope"]
     if all(line.slope is None for line in lines):
         header, rows = header[:-1], [row[:-1] for row in rows]
     is_first = lines[0] is table.lines[0]  # what holds for both tracks is said once
-    notes = [*_data_notes(table), *_theory_notes(table), *_comparison_notes(table)] if is_first else []
-    title = text.title(table) + ", physics track" * (track == "physics")
-    return Sheet(f"{title}: {table.metric.title}", header, rows, [*notes, *_model_notes(lines)])
+    title = f"{text.title(table)}{', physics track' * (track == 'physics')}: {table.metric.title}"
+    notes = [*_comparison_notes(table) * is_first, *_model_notes(lines)]
+    background = [*_data_notes(table), *_theory_notes(table)] * is_first
+    return _ranked(Sheet(title, header, rows, notes, background=background), table)
 
 
 def uncertainty_sheet(table: Table) -> Sheet | None:
     """The scores of the models that draw samples, each at its largest n. None if there are none."""
     rows = [
-        [line.label, str(n), *(text.percent(line.cells[n].mean_of(score)) for score in _DRAW_SCORES)]
+        [
+            Entry(line.label),
+            number(str, n),
+            *(number(text.percent, cell.mean_of(each)) for each in _DRAW_SCORES),
+        ]
         for line in table.lines
-        if line.cells[n := max(line.cells)].mean_of("crps") is not None
+        if (cell := line.cells[n := max(line.cells)]).mean_of("crps") is not None
     ]
-    header = ["model", "n", *_DRAW_SCORES.values()]
-    return Sheet(f"{text.title(table)}: uncertainty", header, rows) if rows else None
+    header, title = ["model", "n", *_DRAW_SCORES.values()], f"{text.title(table)}: uncertainty"
+    return Sheet(title, header, rows, key=_UNCERTAINTY_KEY) if rows else None
 
 
-def robustness_sheet(curve: Robustness) -> Sheet:
+def robustness_sheet(curve: Robustness, only_n: int | None = None) -> Sheet:
     """A row for each method and n, and a column for each level of the corruption."""
     cells: dict[tuple[int, bool, bytes], dict[float, Cell]] = defaultdict(dict)
     labels = {}
     for level, table in curve.tables.items():
         for line in table.lines:
-            labels[line.trial.curve_key] = line.label + " (physics track)" * line.knows_the_pde
+            labels[line.trial.curve_key] = Entry(line.label, "physics track" * line.knows_the_pde)
             for n, cell in line.cells.items():
                 cells[n, line.knows_the_pde, line.trial.curve_key][level] = cell
-    rows: list[list[Entry | str]] = [
-        [labels[method], str(n), *(_error_entry(by_level.get(level)) for level in curve.tables)]
+    rows = [
+        [labels[method], number(str, n), *(score_entry(by_level.get(level)) for level in curve.tables)]
         for (n, _, method), by_level in sorted(cells.items(), key=lambda item: item[0][:2])
-        if any(curve.tables[level].trial.corruption for level in by_level)
+        if only_n in (n, None) and any(curve.tables[level].trial.corruption for level in by_level)
     ]
     title = f"{text.fit_title(table)}: {table.metric.title} against {text.CORRUPTION_NAMES[curve.kind]}"
     failures = {
@@ -107,28 +124,41 @@ def robustness_sheet(curve: Robustness) -> Sheet:
         for result in results_of([line])
         if result.failure and table.trial.corruption
     }
-    return Sheet(
-        title, ["model", "n", *(f"{100 * level:g}%" for level in curve.tables)], rows, sorted(failures)
-    )
+    header = ["model", "n", *(f"{100 * level:g}%" for level in curve.tables)]
+    return _ranked(Sheet(title, header, rows, sorted(failures)), table)
 
 
 def transfer_sheet(table: Table) -> Sheet | None:
     """What each way of reaching the new mesh costs. None if the table holds no transfer."""
     rows = [
         [
-            line.label,
-            str(n),
-            str(cell.pretrain or 0),
-            text.error_text(cell),
-            text.parameters_text(cell),
-            text.seconds(cell.fit_seconds),
+            Entry(line.label),
+            number(str, n),
+            number(str, cell.pretrain or 0),
+            Entry(text.error_text(cell), value=cell.error),
+            number("{:,}".format, cell.parameters),
+            number(text.seconds, cell.fit_seconds),
         ]
         for n in table.sizes
         for line in transfer_lines(table)
         if (cell := line.cells.get(n))
     ]
     header = ["model", "n", "pretrained on", "error", "parameters trained", "time on this mesh"]
-    return Sheet(f"{text.title(table)}: cost of transfer", header, rows) if rows else None
+    return Sheet(f"{text.title(table)}: cost of transfer", header, rows, key=_TRANSFER_KEY) if rows else None
+
+
+def number(shown: Callable[[Any], str], value: float | None) -> Entry:
+    """A cell that reads `shown(value)`, and is empty if there is no value."""
+    return Entry("" if value is None else shown(value), value=value)
+
+
+def score_entry(cell: Cell | None, is_ranked: bool = True) -> Entry:
+    """A mean with its interval, and with its rank unless it is shown outside its own contest."""
+    if cell is None:
+        return Entry("")
+    entry = Entry(text.error_text(cell), text.interval_text(cell), value=cell.error)
+    strong, mark = cell.rank == 1 or cell.tied, "†" * cell.too_few_seeds
+    return replace(entry, strong=strong, rank=text.rank_text(cell), mark=mark) if is_ranked else entry
 
 
 def transfer_lines(table: Table) -> list[Line]:
@@ -142,22 +172,21 @@ def results_of(lines: Iterable[Line]) -> list[Result]:
     return [result for line in lines for cell in line.cells.values() for result in cell.results]
 
 
-def _seeds(line: Line) -> str:
+def _ranked(sheet: Sheet, table: Table) -> Sheet:
+    """With the key to its score entries."""
+    has_marks = any(entry.mark for row in sheet.entries() for entry in row)
+    key = _RANK_KEY + " † marks those with too few seeds to say." * has_marks
+    return replace(sheet, key=key, is_percent=text.is_percent(table.metric))
+
+
+def _seeds(line: Line) -> Entry:
     counts = {len(cell.results) for cell in line.cells.values()}
-    return f"{min(counts)}–{max(counts)}" if len(counts) > 1 else str(*counts)
-
-
-def _error_entry(cell: Cell | None, is_ranked: bool = True) -> Entry:
-    if cell is None:
-        return Entry("")
-    interval = "" if cell.half_width is None else f"±{text.value(cell.metric, cell.half_width, 2)}"
-    detail = f"{interval} {text.rank_text(cell) * is_ranked}".strip()
-    return Entry(text.error_text(cell), detail, strong=is_ranked and (cell.rank == 1 or cell.tied))
+    return Entry(f"{min(counts)}–{max(counts)}" if len(counts) > 1 else str(*counts), value=min(counts))
 
 
 def _slope_entry(line: Line) -> Entry:
     interval = "" if line.slope_low is None else f"[{line.slope_low:z.2f}, {line.slope_high:z.2f}]"
-    return Entry("" if line.slope is None else f"{line.slope:z.2f}", interval)
+    return replace(number("{:z.2f}".format, line.slope), detail=interval)
 
 
 def _data_notes(table: Table) -> list[str]:

@@ -74,9 +74,19 @@ def error_text(cell: Cell) -> str:
     return f"failed {cell.failed}/{len(cell.results)}" if cell.failed else value(cell.metric, cell.error)
 
 
+def interval_text(cell: Cell) -> str:
+    """Such as "±0.25%". One seed has no interval."""
+    return "" if cell.half_width is None else f"±{value(cell.metric, cell.half_width, 2)}"
+
+
+def is_percent(metric: Metric) -> bool:
+    """Whether its values are fractions, which are shown as percentages."""
+    return metric.is_error or metric.name == "coverage"
+
+
 def value(metric: Metric, number: float | None, digits: int = 3) -> str:
     """A score in the metric's own unit."""
-    if metric.is_error or metric.name == "coverage":
+    if is_percent(metric):
         return percent(number, digits)
     # Similarities crowd below 1, so they need a digit more.
     return "" if number is None else f"{number:z.{digits + (digits > 2)}g}"
@@ -85,11 +95,6 @@ def value(metric: Metric, number: float | None, digits: int = 3) -> str:
 def rank_text(cell: Cell) -> str:
     """Such as "#2=": = if it cannot be told from the best, and ? if there are too few seeds to say."""
     return "" if cell.rank is None else f"#{cell.rank}{'=' * cell.tied}{'?' * cell.too_few_seeds}"
-
-
-def parameters_text(cell: Cell) -> str:
-    """How many parameters were trained, such as "36,312"."""
-    return "" if cell.parameters is None else f"{cell.parameters:,}"
 
 
 def percent(fraction: float | None, digits: int = 3) -> str:
@@ -103,6 +108,12 @@ def percent(fraction: float | None, digits: int = 3) -> str:
     if not value or float(f"{value:.{digits}g}") >= 10 ** (digits - 1):
         return f"{value:.0f}%"
     return f"{value:#.{digits}g}%"
+
+
+def times(ratio: float, digits: int = 3) -> str:
+    """Such as "1.06×" or "1,200×"."""
+    rounded = float(f"{ratio:.{digits}g}")
+    return f"{rounded:,.0f}×" if rounded >= 10 ** (digits - 1) else f"{rounded:#.{digits}g}×"
 
 
 def seconds(value: float | None) -> str:

@@ -68,13 +68,17 @@ class Registry:
         return {entry.name.lower(): entry.value for entry in entry_points(group=self.package)}
 
     def summary(self, name: str) -> str:
-        """The first line of a built-in class's docstring, read without importing it."""
+        """The first line of a built-in class's docstring."""
+        return self.docstring(name).partition("\n")[0]
+
+    def docstring(self, name: str) -> str:
+        """That of a built-in class, read without importing it."""
         module, _, class_name = self.built_in[name].partition(":")
         source = (
             importlib.resources.files(self.package).joinpath(f"{module.replace('.', '/')}.py").read_bytes()
         )
         cls = next(node for node in ast.parse(source).body if getattr(node, "name", "") == class_name)
-        return (ast.get_docstring(cast(ast.ClassDef, cls)) or "").partition("\n")[0]
+        return ast.get_docstring(cast(ast.ClassDef, cls)) or ""
 
     def _named(self, cls: type, class_name: str, module: str) -> Plugin:
         """One of our classes keeps its name however it was reached, and a user's class cannot take such a name."""

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pdebench_c2b.core.errors import BenchError
-from pdebench_c2b.report.page import contents, write_report
+from pdebench_c2b.report.page import exhibits, write_report
 from pdebench_c2b.results.reference import packed, unpacked
 from pdebench_c2b.results.store import Store
 
@@ -24,22 +24,23 @@ def files(folder):
 @pytest.fixture
 def no_plots(monkeypatch):
     """They take most of the time."""
-    monkeypatch.setattr(contents.Contents, "_plots", lambda *_: [])
+    monkeypatch.setattr(exhibits.Exhibits, "chart", lambda *_: None)
 
 
 def test_the_page_links_every_file_and_names_cannot_steer_them(page):
     links = set(re.findall(r'href="((?:figures|tables)/[^"]*)"', page.read_text(encoding="utf-8")))
     assert links == files(page.parent) - {"index.html"}
     assert all(re.fullmatch(r"\w+/[a-z0-9_=+-]+\.\w+", link) for link in links)
-    for kind in "error", "cost", "transfer", "projection", "samples-c2bnet", "basis-c2bnet":
+    charts = "error", "physics", "cost", "transfer", "missing", "projection", "training-c2bnet"
+    for kind in *charts, "samples-first", "samples-worst", "basis-c2bnet":
         (figure,) = page.parent.glob(f"figures/*-{kind}.pdf")
         assert figure.read_bytes().startswith(b"%PDF")
         assert figure.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_every_mean_follows_from_the_listed_trials(page, made):
-    trials = rows(page, "-provenance")
-    for row in rows(page, "-error"):
+    trials = rows(page, "mesh10-provenance")
+    for row in rows(page, "mesh10-error"):
         errors = [each["error"] for each in trials if (each["model"], each["n"]) == (row["model"], row["n"])]
         assert len(errors) == 3
         if row["failed"] == "0":
@@ -57,6 +58,15 @@ def test_the_tables_and_figures_compile_in_latex(page, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_a_latex_table_reads_as_a_paper_prints_it(page):
+    table = (page.parent / "tables/optical-mesh10-error.tex").read_text()
+    assert table.count(r"\begin{tabular}") == 1
+    assert r"relative L2 error, in \%" in table
+    assert r"c2bnet & 3 & \textbf{40.0} {\scriptsize $\pm$0.99} & 10.0 " in table
+    assert r"\textbf{5.0$\times10^{-4}$}" in table
+    assert r"\#1" not in table
 
 
 def test_a_second_report_removes_only_its_own_stale_files(made, tmp_path, no_plots):
@@ -91,7 +101,7 @@ def test_a_users_file_is_not_replaced(made, tmp_path, no_plots, name):
 def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
     curves = (made.curve("ridge", {10: 0.1}, data=made.data(checksum=each * 64)) for each in "ab")
     page = write_report(made.store(tmp_path, *curves))
-    assert [rows(page, ending)[0]["data"][0] for ending in ("-error", "-error-2")] == ["a", "b"]
+    assert [rows(page, ending)[0]["data"][0] for ending in ("mesh10-error", "mesh10-2-error")] == ["a", "b"]
     assert len({row["experiment"] for row in rows(page, "overview")}) == 2
 
 
@@ -102,6 +112,7 @@ def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch
     origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
     assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}
     assert "come from another machine" in page.read_text(encoding="utf-8")
+    assert set(re.findall(r'data-line="(\w+)" class="own"', page.read_text(encoding="utf-8"))) == {"mine"}
 
 
 def test_the_command_reports_even_total_failure_and_loads_no_trainer_or_solver(made, tmp_path):
@@ -129,3 +140,16 @@ def test_augmented_trials_are_an_experiment_of_their_own(made, tmp_path, no_plot
         ("elliptic, mesh 10, no noise, augmented", "kernel", "only model"),
     ]
     assert [row["model"] for row in rows(page, "-augmented-error")] == ["kernel"]
+
+
+def test_augmentation_is_compared_at_the_largest_size_that_both_runs_have(made, tmp_path, no_plots):
+    curves = made.curve("ridge", {10: 0.2, 20: 0.15}), made.curve("ridge", {10: 0.1}, trial={"augment": True})
+    table = write_report(made.store(tmp_path, *curves)).parent / "tables/elliptic-mesh10-augmented-gain.tex"
+    assert re.search(r"ridge & 10 & 20.0.* & 10.0", table.read_text())
+
+
+def test_a_report_in_a_score_where_higher_is_better(made, tmp_path, no_plots):
+    made.store(tmp_path, made.curve("ridge", {10: 0.1}), made.curve("kernel", {10: 0.01}))
+    page = write_report(tmp_path, metric="psnr")
+    assert [(row["model"], round(float(row["error"]))) for row in rows(page, "overview")] == [("kernel", 30)]
+    assert not list(page.parent.glob("tables/*needed*"))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import msgspec
 import pytest
 
@@ -52,11 +54,11 @@ def test_a_cell_shows_its_interval_and_rank_and_only_the_best_and_its_equals_are
         made.curve("unsure", {10: 0.2}, seeds=1),
         made.curve("behind", {10: 0.4}),
     )
-    assert {row[0].text: row[2] for row in error_sheet(table).entries()} == {
-        "best": Entry("10.0%", "±0.25% #1=?", strong=True),
-        "equal": Entry("10.0%", "±0.25% #2=", strong=True),
-        "unsure": Entry("19.8%", "#3?"),
-        "behind": Entry("40.0%", "±0.99% #4"),
+    assert {row[0].text: replace(row[2], value=None) for row in error_sheet(table).entries()} == {
+        "best": Entry("10.0%", "±0.25%", rank="#1=?", mark="†", strong=True),
+        "equal": Entry("10.0%", "±0.25%", rank="#2=", strong=True),
+        "unsure": Entry("19.8%", rank="#3?", mark="†"),
+        "behind": Entry("40.0%", "±0.99%", rank="#4"),
         "(training mean)": Entry("90.0%"),
     }
 
@@ -64,13 +66,16 @@ def test_a_cell_shows_its_interval_and_rank_and_only_the_best_and_its_equals_are
 def test_an_interval_widens_with_the_spread_of_the_test_samples(made):
     spread = msgspec.Raw(msgspec.json.encode({"l2": [0.09, 0.11]}))
     table = made.table(made.curve("ridge", {10: 0.1}, wobble=(1, 1, 1), sample_errors=spread))
-    assert error_sheet(table).entries()[0][2].detail == "±13% #1"  # Student's 12.7 times 1%
+    assert error_sheet(table).entries()[0][2].detail == "±13%"  # Student's 12.7 times 1%
 
 
 def test_notes_describe_the_dataset_and_not_the_part_that_a_model_was_scored_on(made):
     data = made.data(n_test=512, discretization_error=0.0012)
-    curve = made.curve("mine", {10: 0.2}, data=data, knows_the_pde=True, field_errors={"l2": [0.1, 0.3]})
-    notes = " ".join(error_sheet(made.table(curve)).notes)
+    curve = made.curve(
+        "mine", {10: 0.2}, data=data, knows_the_pde=True, test_samples=2, field_errors={"l2": [0.1, 0.3]}
+    )
+    sheet = error_sheet(made.table(curve), "physics")
+    notes = " ".join([*sheet.background, *sheet.notes])
     assert "with 1024 training and 512 test samples" in notes
     assert "scored on the first 2 test samples" in notes
     assert "Discretization error of the data: 0.12%." in notes

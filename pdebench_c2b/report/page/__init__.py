@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from importlib.resources import files
+from dataclasses import asdict
 from pathlib import Path
 
 import jinja2
@@ -10,11 +10,10 @@ from markupsafe import Markup
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.version import __version__
-from pdebench_c2b.report import text
-from pdebench_c2b.report.curves import line_id
-from pdebench_c2b.report.page import summaries
 from pdebench_c2b.report.page.contents import Contents
+from pdebench_c2b.report.style import outline, ramp
 from pdebench_c2b.report.tables import results_of
+from pdebench_c2b.results.predictions import MetricLike
 from pdebench_c2b.results.reference import ShippedResult
 from pdebench_c2b.results.selection import stored_tables
 from pdebench_c2b.results.store import Store
@@ -32,7 +31,7 @@ def write_report(
     out: PathLike | None = None,
     problems: Iterable[str] | None = None,
     models: Iterable[str] | None = None,
-    metric: str | None = None,
+    metric: MetricLike | None = None,
     reference: bool = False,
 ) -> Path:
     """Write the report of the stored results into the folder `out`, and return the path of its page.
@@ -52,6 +51,8 @@ def write_report(
 
 
 def _rendered(contents: Contents) -> str:
+    from plotly.offline import get_plotlyjs
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
@@ -60,21 +61,15 @@ def _rendered(contents: Contents) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    lines = [line for each in contents.experiments for line in each.table.lines]
-    results = results_of(lines)
-    colours = {printable(line.label): contents.palette[line]["color"] for line in lines}
-    environment.filters |= {"line_id": line_id, "printable": printable, "percent": text.percent}
-    environment.globals |= {"colours": dict(sorted(colours.items())), "standings": summaries.standings}
-    assets = files(__package__) / "assets"
+    environment.filters |= {"printable": printable, "fields": asdict, "outline": outline, "ramp": ramp}
+    environment.globals["contents"] = contents
+    results = results_of(line for table in contents.tables for line in table.lines)
     return environment.get_template("page.html").render(
-        contents=contents,
         trials=len(results),
         failed=sum(result.failure is not None for result in results),
         shipped=sum(isinstance(result, ShippedResult) for result in results),
         version=__version__,
-        metric_names=text.METRIC_NAMES,
-        style=Markup((assets / "page.css").read_text(encoding="utf-8")),
-        script=Markup((assets / "page.js").read_text(encoding="utf-8")),
+        plotly=Markup(get_plotlyjs()),
     )
 
 

@@ -1,37 +1,23 @@
-"""What the report shows, in its order, with the captions of its figures."""
+"""What the report shows: an overview, and a view for each experiment."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import Any
 
-from pdebench_c2b.report import curves, text
-from pdebench_c2b.report.page import pictures, summaries
-from pdebench_c2b.report.page.exhibits import Exhibits, ShownFigure, ShownTable, slug
+from msgspec.structs import replace
+
+from pdebench_c2b.models import MODELS
+from pdebench_c2b.problems import PROBLEMS
+from pdebench_c2b.report import charts, pictures, tables, text
+from pdebench_c2b.report.page import summaries
+from pdebench_c2b.report.page.exhibits import Exhibit, Exhibits, embedded, slug
 from pdebench_c2b.report.page.needed import Ladder
-from pdebench_c2b.report.sheets import Sheet
-from pdebench_c2b.report.style import Palette, house_style, panel_figure
-from pdebench_c2b.report.tables import LEGEND, error_sheet, records, transfer_lines, transfer_sheet
-from pdebench_c2b.results.leaderboard import Line, Table
-from pdebench_c2b.results.records import Examples, Result
+from pdebench_c2b.report.sheets import Latex, Sheet
+from pdebench_c2b.report.style import Palette, house_style
+from pdebench_c2b.results.leaderboard import Table, robustness
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import printable, progress
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """The part of the page about one table."""
-
-    title: str
-    table: Table
-    plots: list[ShownFigure]
-    errors: ShownTable
-    ladder: Ladder
-    needed: ShownTable | None
-    costs: ShownTable
-    transfer: tuple[ShownFigure, ShownTable] | None
-    pictures: list[tuple[Line, list[ShownFigure]]]
-    provenance: ShownTable
 
 
 class Contents:
@@ -40,89 +26,125 @@ class Contents:
     `store` supplies the example predictions of the tables' results.
     """
 
-    def __init__(self, tables: Sequence[Table], store: Store) -> None:
-        self.store, self.palette, self.exhibits = store, Palette(tables), Exhibits()
-        titled = _titled(tables, text.title)
-        self.overview = self.exhibits.table(
-            "overview", summaries.overview_sheet(titled), summaries.overview_records(titled)
-        )
+    def __init__(self, shown: Sequence[Table], store: Store) -> None:
+        self.tables, self.store, self.palette, self.exhibits = shown, store, Palette(shown), Exhibits()
+        self.lines = {printable(line.label): line for table in shown for line in table.lines}
+        models = {line.trial.model for line in self.lines.values()}
+        self.models = {
+            name: MODELS.docstring(name).split("\n\n") for name in MODELS.built_in if name in models
+        }
+        # A corrupted table is a point of a robustness curve, which the first table of the same fits shows.
+        firsts = {table.trial.fit_key: table for table in reversed(shown)}
+        clean = [each for each in shown if not each.trial.corruption or each is firsts[each.trial.fit_key]]
+        titled = _titled(clean, text.title)
+        records = summaries.overview_records(titled)
+        self.summary = self.exhibits.table("summary", summaries.summary_sheet(titled, self.palette), records)
+        self.overview = self.exhibits.table("overview", summaries.overview_sheet(titled), records)
         measured = {
-            table.trial.data.key: table
-            for table in tables
-            if table.diagnostics and table.diagnostics.basis_sizes
+            each.data.key: each for each in clean if each.diagnostics and each.diagnostics.basis_sizes
         }
         datasets = _titled(list(measured.values()), text.dataset_title)
-        self.experiments: list[Experiment] = []
-        with house_style(), progress("Drawing", len(titled)) as advance:
-            for title, table in titled.items():
-                self.experiments.append(self._experiment(title, table))
-                advance(1)
-            self.projections = [self._projection(table) for table in datasets.values()]
         rows = summaries.dimension_records(datasets)
-        self.dimensions = (
-            self.exhibits.table("dimension", summaries.dimension_sheet(datasets), rows) if rows else None
+        self.dimension = rows and self.exhibits.table("dimension", summaries.dimension_sheet(datasets), rows)
+        self.views: dict[str, View] = {}
+        with house_style(), progress("Drawing", len(titled)) as advance:
+            self.projections = {
+                key: self.exhibits.chart(f"{_data_name(table)}-projection", charts.projection_chart(table))
+                for key, table in measured.items()
+            }
+            for title, table in titled.items():
+                self.views[title] = View(title, table, self)
+                advance(1)
+
+
+class View:
+    """The part of the page about one experiment. `name` is its link, and starts the names of its files.
+
+    `topics` holds its exhibits, under the names by which the template places them.
+    """
+
+    def __init__(self, title: str, table: Table, contents: Contents) -> None:
+        self.title, self.table, self._files = title, table, contents.exhibits
+        self.name = self._files.unused(_experiment_name(table))
+        self.answers = summaries.answers(table, contents.palette)
+        data, sample = table.data, table.diagnostics and table.diagnostics.pictures
+        is_built_in = data.latents and data.problem in PROBLEMS.built_in  # imported data may take any name
+        self.description = PROBLEMS.docstring(data.problem).split("\n\n") if is_built_in else []
+        self.picture = sample and embedded(pictures.problem_figure(sample))
+        self.topics: dict[str, list[Exhibit]] = {}
+        self._add("dimension", contents.projections.get(data.key))
+        self._add_scores(contents.palette)
+        self._add_variations(contents.tables, contents.palette)
+        self._add_pictures(contents.store, contents.palette)
+        if table.metric.is_error and table.track("data"):
+            self._add_slider(Ladder.of(table))
+
+    def _add_scores(self, palette: Palette) -> None:
+        title, table, rows = self.title, self.table, tables.records([self.table])
+        if lines := table.track("data"):
+            self._add_table(
+                "error", tables.error_sheet(table), rows, charts.error_chart(table, lines, palette)
+            )
+        if lines := table.track("physics"):
+            chart = charts.error_chart(table, [*lines, *filter(None, [table.best_data_line])], palette)
+            self._add_table("physics", tables.error_sheet(table, "physics"), rows, chart)
+        chart = charts.error_chart(table, tables.transfer_lines(table), palette, yardsticks=False)
+        self._add_table("transfer", tables.transfer_sheet(table), rows, chart)
+        last = list({row["model"]: row for row in rows}.values())
+        self._add_table("cost", summaries.cost_sheet(title, table), last, charts.cost_chart(table, palette))
+        self._add_table("uncertainty", tables.uncertainty_sheet(table), last)
+        self._add_table("scores", summaries.scores_sheet(title, table), summaries.score_records(table))
+        self._add_table(
+            "provenance", summaries.provenance_sheet(title, table), summaries.trial_records(table)
         )
 
-    def _experiment(self, title: str, table: Table) -> Experiment:
-        name, rows, ladder = _experiment_name(table), records([table]), Ladder.of(table)
+    def _add_variations(self, others: Sequence[Table], palette: Palette) -> None:
+        """The same experiment without augmentation, and with corrupted observations."""
+        trial = self.table.trial
+        for plain in others:
+            if plain is not self.table and plain.trial.table_key == replace(trial, augment=False).table_key:
+                sheet = summaries.augmentation_sheet(self.title, plain, self.table)
+                self._add_table("gain", sheet, tables.records([plain, self.table]))
+        for curve in robustness(each for each in others if each.trial.fit_key == trial.fit_key):
+            kind, rows = curve.kind.replace("_", "-"), tables.records(list(curve.tables.values()))
+            sheet = tables.robustness_sheet(curve, charts.charted_size(curve))
+            self._add_table(kind, sheet, rows, charts.robustness_chart(curve, palette))
 
-        def shown(kind: str, sheet: Sheet, rows: Sequence[dict[str, object]]) -> ShownTable:
-            return self.exhibits.table(f"{name}-{kind}", sheet, rows)
-
-        errors, transfer = error_sheet(table), transfer_sheet(table)
-        errors = replace(errors, notes=[LEGEND, *errors.notes])
-        at_largest_n = list({row["model"]: row for row in rows}.values())
-        return Experiment(
-            title=title,
-            table=table,
-            plots=self._plots(name, table),
-            errors=shown("error", errors, rows),
-            ladder=ladder,
-            needed=shown("samples-needed", ladder.sheet(title), ladder.records()) if ladder.rows else None,
-            costs=shown("cost", summaries.cost_sheet(title, table), at_largest_n),
-            transfer=(self._transfer_plot(name, table), shown("transfer", transfer, rows))
-            if transfer
-            else None,
-            pictures=self._pictures(name, table),
-            provenance=shown(
-                "provenance", summaries.provenance_sheet(title, table), summaries.trial_records(table)
-            ),
-        )
-
-    def _plots(self, name: str, table: Table) -> list[ShownFigure]:
-        if not curves.has_errors(table.lines):
-            return []
-        figure = panel_figure()
-        curves.draw_table(figure.axes[0], table, table.lines, self.palette)
-        plots = [self.exhibits.plot(f"{name}-error", figure, _errors_caption(table))]
-        if curves.has_errors([line for line in table.lines if not line.knows_the_pde]):
-            figure = panel_figure()
-            curves.draw_costs(figure.axes[0], table, self.palette)
-            plots.append(self.exhibits.plot(f"{name}-cost", figure, _costs_caption(table)))
-        return plots
-
-    def _transfer_plot(self, name: str, table: Table) -> ShownFigure:
-        figure = panel_figure()
-        curves.draw_table(figure.axes[0], table, transfer_lines(table), self.palette, yardsticks=False)
-        return self.exhibits.plot(f"{name}-transfer", figure, _transfer_caption(table))
-
-    def _pictures(self, name: str, table: Table) -> list[tuple[Line, list[ShownFigure]]]:
-        shown = []
-        for line, result, examples in pictures.pictured(table, self.store):
-            colour, model = self.palette[line]["color"], slug(line.label)
-            figure = pictures.examples_figure(examples, colour)
-            caption = _samples_caption(line, result, examples)
-            figures = [self.exhibits.picture(f"{name}-samples-{model}", figure, caption)]
+    def _add_pictures(self, store: Store, palette: Palette) -> None:
+        found = pictures.stored_examples(self.table, store)
+        for each in pictures.reconstructions(found, palette):
+            name = f"{self.name}-samples-{each.name}"
+            self._add("samples", self._files.gallery(name, each, each.printed(palette)))
+        for line, examples in found:
             if examples.basis and line.trial.model == "c2bnet":
-                figure, caption = pictures.basis_figure(examples, colour), _basis_caption(line, examples)
-                figures.append(self.exhibits.picture(f"{name}-basis-{model}", figure, caption))
-            shown.append((line, figures))
-        return shown
+                name, basis = (
+                    f"{self.name}-basis-{slug(line.label)}",
+                    pictures.learned_basis(line, examples, palette),
+                )
+                self._add("dimension", self._files.gallery(name, basis, basis))
+        for line in self.table.lines:
+            exhibit = self._files.chart(
+                f"{self.name}-training-{slug(line.label)}", charts.training_chart(line)
+            )
+            self._add("training", exhibit and exhibit | {"line": line})
 
-    def _projection(self, table: Table) -> ShownFigure:
-        figure = panel_figure(size=(4.4, 3.0))
-        curves.draw_projection_errors(figure.axes[0], table)
-        return self.exhibits.plot(f"{_data_name(table)}-projection", figure, "")
+    def _add_slider(self, ladder: Ladder) -> None:
+        """Its file has a few of the columns. The page has them all, and shows one."""
+        name, whole = f"{self.name}-samples-needed", ladder.sheet(self.title, is_whole=True)
+        exhibit = self._files.table(name, ladder.sheet(self.title), ladder.records())
+        shown = {"sheet": whole, "latex": Latex.of(whole, f"tab:{name}", columns=2), "start": ladder.start}
+        self._add("needed", exhibit | shown | {"kind": "slider"})
+
+    def _add_table(
+        self, topic: str, sheet: Sheet | None, rows: list[dict[str, Any]], chart: charts.Chart | None = None
+    ) -> None:
+        if sheet and sheet.rows:
+            self._add(topic, self._files.chart(f"{self.name}-{topic}", chart) if chart else None)
+            self._add(topic, self._files.table(f"{self.name}-{topic}", sheet, rows))
+
+    def _add(self, topic: str, exhibit: Exhibit | None) -> None:
+        if exhibit:
+            self.topics.setdefault(topic, []).append(exhibit)
 
 
 def _titled(tables: Sequence[Table], title: Callable[[Table], str]) -> dict[str, Table]:
@@ -156,49 +178,3 @@ def _experiment_name(table: Table) -> str:
     parts += ["augmented"] if trial.is_augmented else []
     parts += [slug(f"on-{PurePath(trial.test_data.file).stem}")[:24]] if trial.test_data else []
     return "-".join(parts)
-
-
-def _errors_caption(table: Table) -> str:
-    caption = "Error against training samples: the mean over seeds, with 95% intervals."
-    if claims := curves.paper_claims(table):
-        reported = " and ".join(f"{claim.wording} at n = {claim.n}" for claim in claims)
-        caption += f" The C2BNet paper reports {reported}, on its own data."
-    return caption
-
-
-def _costs_caption(table: Table) -> str:
-    notes = [
-        "Error against wall-clock training time, with one point for each n.",
-        *summaries.timing_notes(table),
-    ]
-    if any(line.knows_the_pde for line in table.lines):
-        notes.append("Unranked models are left out; the cost table gives their time for one prediction.")
-    return " ".join(notes)
-
-
-def _transfer_caption(table: Table) -> str:
-    meshes = sorted({line.trial.transfer.source.mesh for line in table.lines if line.trial.transfer})
-    return f"From mesh {' or '.join(map(str, meshes))} to mesh {table.trial.data.mesh}, with 95% intervals."
-
-
-def _samples_caption(line: Line, result: Result, examples: Examples) -> str:
-    """The samples were chosen by the dataset's own metric, whichever the report uses."""
-    metric = examples.trial.data.metric
-    errors = result.errors_by_sample()[metric]
-    shown = " and ".join(
-        f"the {kind} ({text.percent(errors[index])}, sample {index})"
-        for kind, index in examples.samples.items()
-    )
-    unresolved = " Errors this small do not show on the scale." * (max(errors) < pictures.RESOLUTION / 10)
-    return (
-        f"{_trial_text(line, examples)}: {shown} of the test set by {text.METRIC_NAMES[metric]}.{unresolved}"
-    )
-
-
-def _basis_caption(line: Line, examples: Examples) -> str:
-    count = len(examples.basis)
-    return f"{_trial_text(line, examples)}: its {count} largest learned basis functions, each scaled to a peak of 1."
-
-
-def _trial_text(line: Line, examples: Examples) -> str:
-    return printable(f"{line.label} at n = {examples.trial.n}, seed {examples.trial.seed}")

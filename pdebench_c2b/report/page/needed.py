@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Any, Literal, Self
 
-from pdebench_c2b.report import text
-from pdebench_c2b.report.sheets import Sheet
+from pdebench_c2b.report.sheets import Entry, Sheet
 from pdebench_c2b.report.tables import pretraining_notes
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.statistics import FLOATING_POINT_FLOOR, ROUNDING_ERROR
@@ -30,6 +29,11 @@ class Needed:
     def __str__(self) -> str:
         sign = {"about": "", "at most": "≤ ", "more than": "> "}.get(self.relation)
         return self.relation if sign is None else f"{sign}{self.samples}"
+
+    def entry(self) -> Entry:
+        """A count that was not reached sorts after all that were."""
+        shift = {"at most": -0.5, "more than": 1e12}.get(self.relation, 0)
+        return Entry(str(self), value=self.samples and self.samples + shift)
 
 
 def samples_needed(line: Line, target: float) -> Needed:
@@ -63,8 +67,8 @@ class Ladder:
 
     @classmethod
     def of(cls, table: Table) -> Self:
-        """Leaves out the models that know the PDE."""
-        lines = [line for line in table.lines if not line.knows_the_pde]
+        """Of the data-only track."""
+        lines = table.track("data")
         errors = [cell.error for line in lines for cell in line.cells.values() if cell.error is not None]
         low, high = min(errors, default=1), max(errors, default=1)
         targets = [each for each in _TARGETS if low / 1.3 <= each <= 1.3 * high]
@@ -74,25 +78,19 @@ class Ladder:
         )
 
     @property
-    def labels(self) -> list[str]:
-        """The targets as percentages."""
-        return [f"{100 * target:g}%" for target in self.targets]
-
-    @property
     def start(self) -> int:
         """Where the slider starts: the index of the target that the most curves cross."""
         counts = [sum(row[at].relation == "about" for _, row in self.rows) for at in range(len(self.targets))]
         return median_low(at for at, count in enumerate(counts) if count == max(counts))
 
-    def sheet(self, title: str) -> Sheet:
-        """A column for the starting target, and for a few others spread over the range."""
+    def sheet(self, title: str, is_whole: bool = False) -> Sheet:
+        """A column for every target, or only for the starting one and a few others spread over the range."""
         last = len(self.targets) - 1
-        shown = sorted(
-            {self.start, *(round(last * step / _PRINTED_TARGETS) for step in range(1, _PRINTED_TARGETS + 1))}
-        )
-        rows = [[line.label, *(str(row[at]) for at in shown)] for line, row in self.rows]
-        title = f"{title}: samples needed to reach a {text.METRIC_NAMES[self.table.metric.name]}"
-        header = ["model", *(self.labels[at] for at in shown)]
+        spread = {round(last * step / _PRINTED_TARGETS) for step in range(1, _PRINTED_TARGETS + 1)}
+        shown = range(last + 1) if is_whole else sorted({self.start, *spread})
+        rows = [[Entry(line.label), *(row[at].entry() for at in shown)] for line, row in self.rows]
+        header = ["model", *(f"n for {100 * self.targets[at]:g}%" for at in shown)]
+        title = f"{title}: samples needed to reach a {self.table.metric.title}"
         return Sheet(title, header, rows, [_NOTE, *pretraining_notes(self.table)])
 
     def records(self) -> list[dict[str, Any]]:

@@ -5,9 +5,7 @@ from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 
 from pdebench_c2b import Axis, BenchError, Grid
-from pdebench_c2b.bench.pictures import examples_of
 from pdebench_c2b.report.fields import draw_field, plot_samples, samples_figure
-from pdebench_c2b.report.page.pictures import examples_figure
 
 
 @pytest.fixture
@@ -68,9 +66,7 @@ def test_each_field_has_its_own_scale_and_masked_points_have_no_value(imported, 
     a = (1 + rng.random((2, 6, 5, 2))) * [1e5, 1]
     a[:, 0] = np.nan
     dataset = imported({"u": rng.random((2, 7)), "a": a})
-    grid, truth = dataset.target_grid, dataset.target
-    examples = examples_of(None, None, grid, truth, truth + 0.5, np.arange(2))
-    for ax in samples_figure(dataset, 2).axes[2], examples_figure(examples, "red").axes[6]:
-        low, high = ax.collections[0].get_clim()
-        assert 1 <= low < high <= 2.5
-        assert_array_equal(ax.collections[0].get_array().mask, ~grid.mask[..., 1].T)
+    ax = samples_figure(dataset, 2).axes[2]
+    low, high = ax.collections[0].get_clim()
+    assert 1 <= low < high <= 2
+    assert_array_equal(ax.collections[0].get_array().mask, ~dataset.target_grid.mask[..., 1].T)
