@@ -22,7 +22,10 @@ class Mean(Regressor):
 
 @dataclass(eq=False)
 class Ridge(Regressor):
-    """An affine map, with the penalty that has the least leave-one-out error."""
+    """An affine map, with the penalty that has the least leave-one-out error.
+
+    x = Wy + b, which minimizes Σᵢ ‖Wyᵢ + b − xᵢ‖² + λ‖W‖² over the training pairs.
+    """
 
     def _fit(self, rows: Rows, seed: int) -> State:
         fit = fit_ridge(rows.inputs, rows.targets, rows.groups, self._weights)

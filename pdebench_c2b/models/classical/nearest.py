@@ -22,6 +22,8 @@ _DISTANCES_AT_ONCE = 2**24
 class Nearest(Regressor):
     """The mean target of the nearest samples, weighted by a negative power of their distance.
 
+    x = Σᵢ wᵢxᵢ / Σᵢ wᵢ, with wᵢ = 1 / ‖y − yᵢ‖ᵖ, over the nearest training pairs.
+
     Leave-one-out chooses the input scaling, the power and, if `neighbours` is 0, their number.
     """
 

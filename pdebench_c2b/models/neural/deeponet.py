@@ -50,7 +50,7 @@ class Trunk(nn.Module):
 class DeepONet(BasisNetwork):
     """A branch network of the observation, times a trunk network of the target's coordinates.
 
-    The trunk has one function more than the branch has outputs; that one is added as it is.
+    x(p) = Σₖ branchₖ(y)·trunkₖ(p) + trunk₀(p), at each point p of the target.
     """
 
     activation: Activation = "gelu"

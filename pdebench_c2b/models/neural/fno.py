@@ -41,6 +41,8 @@ _PADDING = 1 / 16
 class FNO(ModuleModel):
     """The Fourier neural operator, on a lift of the observation to the target's mesh.
 
+    Each layer maps v to σ(Wv + F⁻¹(R·Fv)), where F is the Fourier transform and R acts on its lowest modes.
+
     Sensors that lie along the target's axes are interpolated onto the mesh, with a channel for each of their
     other indices. Without such sensors, or if the problem is nearly linear, it reads a ridge reconstruction.
     """

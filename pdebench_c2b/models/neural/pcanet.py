@@ -16,7 +16,10 @@ from pdebench_c2b.models.numerics.validation import fit_ridge
 
 @dataclass(eq=False)
 class PCANet(BasisNetwork):
-    """Principal components of the observation and of the target, and a network between them."""
+    """Principal components of the observation and of the target, and a network between them.
+
+    x = x̄ + V·network(Uᵀ(y − ȳ)), where U and V hold the leading components of observations and of targets.
+    """
 
     input_rank: Size = INPUT_RANK
     activation: Activation = "gelu"

@@ -65,6 +65,8 @@ def spread(values: Array) -> Array:
 class UNet(Neural):
     """A linear reconstruction, then a U-Net that corrects it.
 
+    x = r + U-Net(r), where r is a ridge reconstruction from y.
+
     The network also reads any sensors that lie along the target's axes.
     """
 
