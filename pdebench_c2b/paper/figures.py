@@ -12,13 +12,14 @@ from pdebench_c2b.paper.claims import Reproduction
 from pdebench_c2b.report.charts import Chart, error_chart, guide, projection_chart
 from pdebench_c2b.report.curves import charts_figure
 from pdebench_c2b.report.fields import draw_field
-from pdebench_c2b.report.style import Look, Palette, save, shaded
+from pdebench_c2b.report.style import Look, Palette, save
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.published import TRANSFER_CLAIMS
 
 # A problem's first figure shows its samples. Its errors follow, and then two figures on transfer.
 _FIRST_FIGURE = {"rte": 2, "elliptic": 4, "heat": 8}
 _FINE_MESH = 200
+_BAND = Look("#f3dccb", width=5)
 
 
 def draw_paper_figures(run: Reproduction, folder: Path) -> None:
@@ -91,9 +92,8 @@ def _logarithmic(table: Table, palette: Palette, lines: Sequence[Line], fitted: 
         if line.slope is not None:
             logs = np.log([(n, cell.error or 0) for n, cell in line.cells.items()])
             fit = np.exp(logs[:, 1].mean() + line.slope * (logs[:, 0] - logs[:, 0].mean()))
-            pale = Look(shaded(palette[line].colour, 0.82), width=5)
             bands.append(
-                guide("fitted power law", pale, table.metric, dict(zip(line.cells, fit, strict=True)))
+                guide("fitted power law", _BAND, table.metric, dict(zip(line.cells, fit, strict=True)))
             )
     return replace(chart, series=[*chart.series, *bands])
 

@@ -10,7 +10,7 @@ import numpy as np
 from pdebench_c2b.report import text
 from pdebench_c2b.report.style import Dash, Look, Palette
 from pdebench_c2b.results.leaderboard import Cell, Line, Robustness, Table
-from pdebench_c2b.results.metrics import METRICS, Metric
+from pdebench_c2b.results.metrics import Metric
 from pdebench_c2b.results.published import ERROR_CLAIMS, ErrorClaim
 from pdebench_c2b.results.statistics import FLOATING_POINT_FLOOR
 from pdebench_c2b.runtime.console import printable
@@ -167,7 +167,7 @@ def projection_chart(table: Table) -> Chart:
     if measured and sizes:
         metric = table.data.metric
         for key, label, look in (
-            (metric, f"mean {METRICS[metric].title}", Look("#000000", "circle", size=3)),
+            (metric, "mean relative error", Look("#000000", "circle", size=3)),
             ("zeta", "ζ, largest absolute error", Look("#000000", "square", "dot", size=3, is_open=True)),
         ):
             errors = np.maximum(measured.projection_errors[key][-len(sizes) :], np.finfo(float).eps).tolist()

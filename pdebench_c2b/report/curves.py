@@ -21,7 +21,7 @@ from pdebench_c2b.results.leaderboard import Table, robustness
 
 _PANEL_INCHES = 4.2, 3.1  # with one line of title
 _TITLE_LINE_INCHES = 0.16
-_TITLE_CHARACTERS, _NAME_CHARACTERS = 44, 34
+_TITLE_CHARACTERS, _NAME_CHARACTERS = 44, 46
 _LEGEND_KEY_INCHES, _LEGEND_CHARACTER_INCHES = 0.4, 0.061
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 
@@ -77,6 +77,8 @@ def _draw(ax: Axes, chart: Chart) -> None:
         ax.update_datalim([(1, y) for y in series.span or ()], updatex=False)
     if not any(series.span for series in chart.series):  # a log axis cannot be empty
         ax.update_datalim([(x, y) for x in chart.x.ticks or [1] for y in (1, 100)])
+    if chart.y.unit and not chart.y.is_log:  # percentages start from zero
+        ax.update_datalim([(1, 0)], updatex=False)
     ax.autoscale_view()
     _finish_axis(ax.xaxis, chart.x, most_ticks=6)
     _finish_axis(ax.yaxis, chart.y, most_ticks=9)

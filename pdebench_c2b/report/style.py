@@ -127,7 +127,7 @@ class Palette:
                 dash = _DASHES[line.trial.transfer.method if line.trial.transfer else line.track]
                 width, size = (2.5, 6.5) if self.is_own(line) else (1.3, 4.5)
                 shade, shape = (
-                    shaded(colour, _SHADES[position % len(_SHADES)]),
+                    _shaded(colour, _SHADES[position % len(_SHADES)]),
                     markers[position % len(markers)],
                 )
                 self._looks[key] = Look(shade, shape, dash, width, size, is_open=position > 0)
@@ -140,7 +140,7 @@ class Palette:
         return line.trial.curve_key in self._own
 
 
-def shaded(colour: str, amount: float) -> str:
+def _shaded(colour: str, amount: float) -> str:
     """Mixed with this share of white, or of black if `amount` is negative."""
     red, green, blue = ((1 - abs(amount)) * each + max(amount, 0) for each in to_rgb(colour))
     return to_hex((red, green, blue))
