@@ -50,14 +50,30 @@ def test_a_pages_commands_run(page, with_examples, bench, brief_training):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", (ROOT / page).read_text(encoding="utf-8")):
-        assert (ROOT / page).parent.joinpath(target).exists(), target
+    for file, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")
+    ):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                file
+            )
 
 
 def test_the_reference_names_every_command_and_function():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     for name in [*cli.commands, *c2b.__all__]:
         assert f"`{name}" in reference
+
+
+def test_the_example_that_goes_from_a_module_to_a_papers_figures(with_examples, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["experiments.py", "--quick"])
+    runpy.run_path("examples/experiments.py", run_name="__main__")
+    assert {"l2", "ssim", "misfit", "correlation"} < set(capsys.readouterr().out.split())
+    assert len(list(Path("results/models").iterdir())) == 6
+    assert list(Path("results/report").rglob("*.tex"))
 
 
 def test_the_example_that_takes_our_data_elsewhere(with_examples, capsys):

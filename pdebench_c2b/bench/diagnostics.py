@@ -1,16 +1,21 @@
 """Measure a dataset, whatever the model: its intrinsic dimension, its projection error and its floor."""
 
+import contextlib
 from collections.abc import Collection
 
 import numpy as np
+from msgspec import structs
 
+from pdebench_c2b.bench.floor import estimate_floor
 from pdebench_c2b.bench.metrics import NORMS, has_relative_error, relative_errors
 from pdebench_c2b.bench.pictures import picture_of
 from pdebench_c2b.bench.study_data import StudyData
+from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
 from pdebench_c2b.results.records import Diagnostics
 from pdebench_c2b.results.store import Store
+from pdebench_c2b.runtime.pool import one_thread
 
 _MOST_SAMPLES = 1024
 _MOST_VALUES = 2**23
@@ -20,9 +25,21 @@ _BASIS_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 def measure_dataset(opened: StudyData, noises: Collection[float], store: Store) -> None:
     """Store what is not yet known of a dataset, and of its floor at these noise levels."""
+    if not opened.dataset.n_test:
+        return
     known = store.diagnostics(opened.data)
-    if opened.dataset.n_test and not (known and known.pictures):
-        store.save(diagnose(opened))
+    measured = known if known and known.pictures else diagnose(opened)
+    if problem := opened.problem:
+        with one_thread():
+            new = {
+                noise: estimate_floor(problem, opened.dataset, noise) or {}
+                for noise in {*noises} - {*measured.floors}
+            }
+        measured = structs.replace(measured, floors=measured.floors | new)
+    if measured != known:
+        # A folder of finished trials still serves when it is read-only.
+        with contextlib.suppress(BenchError) if known else contextlib.nullcontext():
+            store.save(measured)
 
 
 def diagnose(opened: StudyData) -> Diagnostics:

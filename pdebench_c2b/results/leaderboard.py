@@ -196,11 +196,11 @@ class Table:
 
     @property
     def floor(self) -> float | None:
-        """An estimate of the least error that any method could reach."""
+        """An estimate of the least error that any method could reach. None if it is unknown, or zero."""
         trial = self.trial
         if self.diagnostics is None or trial.test_data or trial.missing or trial.outliers:
             return None
-        return self.diagnostics.floors.get(trial.scored_noise, {}).get(self.metric.name)
+        return self.diagnostics.floors.get(trial.scored_noise, {}).get(self.metric.name) or None
 
     @property
     def projection_floor(self) -> float | None:

@@ -19,6 +19,7 @@ from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.layout import Provenance
 from pdebench_c2b.data.simulation import ProblemLike, problem_of
 from pdebench_c2b.problems import Problem
+from pdebench_c2b.results.leaderboard import plain_label
 from pdebench_c2b.results.metrics import METRICS, Metric
 from pdebench_c2b.results.records import Result, Trial
 from pdebench_c2b.results.store import Store
@@ -105,11 +106,11 @@ def scored_by(
     results = [rescored.get(id(each), each) for each in results]
     scored = [each for each in results if each.failure or metric.name in each.errors]
     if left_out := [each for each in lacking if id(each) not in rescored]:
-        models = ", ".join(sorted({each.trial.model for each in left_out}))
-        message = f"{len(left_out)} trials of {models} have no {metric.name}: {metric.needs}."
+        models = ", ".join(sorted({plain_label(each.trial) for each in left_out}))
+        message = f"{len(left_out)} trials of {models} have no {metric.name}"
         if all(each.failure for each in scored):
-            raise BenchError(message)
-        notify(f"Left out, as {message}")
+            raise BenchError(f"{message}: {metric.needs}.")
+        notify(f"{message}, and are left out: {metric.needs}.")
     return scored
 
 

@@ -56,9 +56,8 @@ def stored_tables(
         results = scored_by(chosen, results, store, solvers)
 
     def diagnostics(data: DatasetRecord) -> Diagnostics | None:
-        return store.diagnostics(data) or next(
-            (each for each in shipped.diagnostics if each.data.key == data.key), None
-        )
+        theirs = (each for each in shipped.diagnostics if each.data.key == data.key)
+        return store.diagnostics(data) or next(theirs, None)
 
     return tabulate(results, diagnostics, chosen, edited)
 
