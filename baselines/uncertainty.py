@@ -15,7 +15,8 @@ from pdebench_c2b.bench.floor import estimate_floor
 from pdebench_c2b.problems import PROBLEMS
 
 NOISE = 0.01
-SEEDS = {"kernel": 5, "auto": 3}
+SEEDS = {"kernel": 3, "auto": 1}
+TESTED = 128
 
 
 def floors(folder: Path) -> None:
@@ -38,8 +39,8 @@ def calibration(folder: Path, model: str) -> None:
     rows = []
     for name in PROBLEMS.built_in:
         sizes = PROBLEMS.find(name).cls.sizes[::2]
-        study = {"sizes": sizes, "seeds": SEEDS[model], "noise": NOISE}
-        study |= {"data_dir": folder / "datasets", "results_dir": folder / "results"}
+        study = {"sizes": sizes, "seeds": SEEDS[model], "noise": NOISE, "test": TESTED, "workers": 1}
+        study |= {"data_dir": folder / "fewer", "results_dir": folder / "results"}
         coverage, crps, l1 = (
             c2b.run(model, name, metric=metric, **study).sort_values("n").error.to_numpy()
             for metric in ("coverage", "crps", "l1")

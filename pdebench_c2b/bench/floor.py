@@ -33,7 +33,7 @@ _CANDIDATES, _SAMPLES = 512, (4, 32)
 _WORK = 2**32
 """Solves × the solver's cells × sensors: about two seconds on the standard `darcy` or `eit`."""
 _DRAWS, _DRAWN_VALUES = (16, 128), 2**22
-_MOST_CELLS = 2**12
+_MOST_CELLS, _FINEST_MESH = 2**12, 256
 """On finer meshes the errors have settled, or rise slowly."""
 
 
@@ -46,7 +46,9 @@ def estimate_floor(problem: Problem, data: Dataset, noise: float) -> dict[str, f
     mesh = data.provenance.mesh
     if data.latent is None or not data.n_test or not data.target_grid.matches(problem.mesh_grid(mesh)):
         return None
-    while problem.mesh_grid(mesh).size > _MOST_CELLS and mesh // 2 >= max(2, problem.smallest_mesh):
+    while (mesh > _FINEST_MESH or problem.mesh_grid(mesh).size > _MOST_CELLS) and mesh // 2 >= max(
+        2, problem.smallest_mesh
+    ):
         mesh //= 2
     try:
         with one_thread(), blamed_on("The floor"), np.errstate(all="ignore"):
@@ -59,7 +61,9 @@ def _floor(problem: Problem, test: Dataset, mesh: int, noise: float) -> dict[str
     rng, grid = np.random.default_rng(0), problem.mesh_grid(mesh)
     if (prior := _Prior.of(problem, rng)) is None:
         return None
-    cost = len(prior.quantiles) * problem.mesh_grid(problem.resolution).size * test.observation_grid.size
+    # A solver on a line takes more time steps as its grid is refined.
+    cells = max(problem.mesh_grid(problem.resolution).size, problem.resolution**2 // 4)
+    cost = len(prior.quantiles) * cells * test.observation_grid.size
     latents = _typical(problem, test, mesh, int(np.clip(_WORK // cost, *_SAMPLES)))
     samples = [prior.around(latent) for latent in latents]
     if not _is_smooth(problem, samples, mesh, rng):
@@ -179,7 +183,7 @@ def _posterior_moves(
 
     _, values, directions = np.linalg.svd(design, full_matrices=len(design) < size)
     values = np.pad(values, (0, size - len(values)))
-    is_seen = values > 1e-12 * values.max(initial=0)
+    is_seen = values > 1e-14 * values.max(initial=0)
     left = np.where(is_seen, noise**2 / (noise**2 + values**2), 1)  # of the prior's variance, by direction
     truth = directions @ np.linalg.solve(sample.root, sample.scores)
     mean = np.sqrt(left * (1 - left)) * rng.standard_normal(size) - left * truth
@@ -198,12 +202,9 @@ def _targets(problem: Problem, sample: _Sample, moves: Array, mesh: int) -> Iter
 def _least_errors(targets: Array, grid: Grid) -> Array:
     """For each norm, the mean error of the best single guess for these equally likely `targets`."""
     targets = targets[has_relative_error(targets, grid)]
-    # These suit the L1, L2 and maximum norms, and each is tried in all three.
-    guesses = (
-        np.median(targets, axis=0),
-        targets.mean(axis=0),
-        (targets.min(axis=0) + targets.max(axis=0)) / 2,
-    )
+    # The first three suit the L1, L2 and maximum norms. Zero wins where even the sign is unknown.
+    middle = (targets.min(axis=0) + targets.max(axis=0)) / 2
+    guesses = np.median(targets, axis=0), targets.mean(axis=0), middle, 0 * middle
     errors = [relative_errors(np.broadcast_to(guess, targets.shape), targets, grid) for guess in guesses]
     return np.array([min(each[norm].mean() for each in errors) for norm in NORMS])
 

@@ -77,9 +77,10 @@ def draws(
     result = np.repeat(guesses[:, None], count, axis=1)
     if len(held["targets"]) < 2 or not held["residuals"].any():
         return result
-    inside, unit = grid.weights.ravel() > 0, np.abs(held["residuals"]).max()
+    has_weight, unit = grid.weights.ravel() > 0, np.abs(held["residuals"]).max()
+    inside = slice(None) if has_weight.all() else has_weight  # a slice copies nothing
     # From here on, the held-out rows come first and the new ones follow.
-    fields = np.concatenate([held["targets"] - held["residuals"], guesses]) * inside / unit
+    fields = np.concatenate([held["targets"] - held["residuals"], guesses]) * has_weight / unit
     clues = np.concatenate([held["inputs"], np.empty((len(guesses), 0)) if clues is None else clues])
     truths, values, known = held["targets"][:, inside] / unit, fields[:, inside], len(held["targets"])
 
