@@ -45,6 +45,7 @@ class Linearization:
         self.shape = math.prod(value.shape[1:]), math.prod(self.field_shape)
         """That of one sample's Jacobian: (outputs, inputs)."""
         self._fields, self._pull, self._push = fields, pull, push
+        self._slopes: Array | None = None
         self._jacobian = jacobian and functools.lru_cache(maxsize=1)(jacobian)
         self._break_even = break_even if math.prod(self.shape) <= _LARGEST_MATRIX else math.inf
 
@@ -66,22 +67,20 @@ class Linearization:
         """Each sample's Jacobian, from the flat field to the flat value: (batch, outputs, inputs)."""
         count, (outputs, inputs) = len(self.value), self.shape
         require_memory(8 * (count + 2) * outputs * inputs, "This Jacobian", "use fewer or coarser fields")
-        if self._jacobian and count:
-            return np.stack([self._jacobian(sample) for sample in range(count)])
-        return jacobian_by_rows(self.pull, self.value, inputs)
+        if not self._jacobian:
+            return jacobian_by_rows(self.pull, self.value, inputs)
+        transposes = np.empty((count, inputs, outputs))  # the solvers form them in this order
+        for sample, out in enumerate(transposes):
+            slopes = 1 if self._slopes is None else self._slopes[sample].reshape(-1, 1)
+            np.multiply(self._jacobian(sample).T, slopes, out=out)
+        return transposes.transpose(0, 2, 1)
 
     def scaled(self, slope: ArrayLike) -> "Linearization":
         """The same in a new unknown, of which the old is a pointwise function with the derivative `slope`."""
+        scaled = copy.copy(self)
         slopes = np.broadcast_to(slope, (len(self.value), *self.field_shape))
-        pull, push, jacobian = self._pull, self._push, self._jacobian and self._jacobian.__wrapped__
-        return Linearization(
-            self._fields,
-            self.value,
-            lambda cotangents: slopes[:, None] * pull(cotangents),
-            push and (lambda directions: push(slopes[:, None] * directions)),
-            jacobian and (lambda sample: jacobian(sample) * slopes[sample].ravel()),
-            self._break_even,
-        )
+        scaled._slopes = slopes[:, None] * (1 if self._slopes is None else self._slopes)
+        return scaled
 
     def less(self, constant: ArrayLike) -> "Linearization":
         """The same for the value less a `constant`."""
@@ -94,7 +93,7 @@ class Linearization:
         return Linearization(
             self._fields,
             readout(self.value),
-            lambda cotangents: self._pull(readout.spread(cotangents)),
+            lambda cotangents: self.pull(readout.spread(cotangents)),
             lambda directions: readout(self.push(directions)),
         )
 
@@ -105,14 +104,23 @@ class Linearization:
         leading = vectors.shape[: vectors.ndim - len(given)]
         columns, solve = math.prod(leading[1:]), self._pull if transposed else self._push
         require_memory(24 * count * columns * max(self.shape), "This derivative", "use fewer columns")
-        if solve and vectors.size and columns < self._break_even:
-            return solve(vectors.reshape(count, columns, *given)).reshape(*leading, *wanted)
-        result = np.empty((count, columns, math.prod(wanted)))
-        for sample in range(count if columns else 0):
-            assert self._jacobian
-            jacobian = self._jacobian(sample)
-            result[sample] = vectors[sample].reshape(columns, -1) @ (jacobian if transposed else jacobian.T)
+        if not vectors.size:
+            return np.empty((*leading, *wanted))
+        if solve is None or (self._jacobian and columns >= self._break_even):
+            solve = functools.partial(self._multiply, transposed=transposed)
+        vectors = vectors.reshape(count, columns, *given)
+        if self._slopes is not None and not transposed:
+            vectors = self._slopes * vectors
+        result = solve(vectors).reshape(count, columns, *wanted)
+        if self._slopes is not None and transposed:
+            result = self._slopes * result
         return result.reshape(*leading, *wanted)
+
+    def _multiply(self, vectors: Array, transposed: bool) -> Array:
+        assert self._jacobian
+        jacobians = (self._jacobian(sample) for sample in range(len(vectors)))
+        rows = vectors.reshape(*vectors.shape[:2], -1)
+        return np.stack([v @ (j if transposed else j.T) for v, j in zip(rows, jacobians, strict=True)])
 
 
 def jacobian_by_rows(pull: LinearMap, value: Array, inputs: int) -> Array:

@@ -265,9 +265,9 @@ class _Derivatives:
                 for seen in lane_groups(detectors):
                     pack(lights, seen, solver.inflow)
                     solver.solve(_Task(), _Task(_RECORD, theirs))
-                    _pair_up(ours, theirs, solver.sweeper.bundles, products)
+                    _pair_up(ours, theirs, solver.sweeper.bundles, lane_zeros(2 * _PAIRS, dtype=np.float32), products)
                     block = np.s_[:, :, lit[0] : lit[-1] + 1, seen[0] : seen[-1] + 1]
-                    jacobian[block] = products[:, :, : len(lit), : len(seen)]
+                    jacobian[block] = products[:, :, : len(lit), : len(seen)] / n
         return jacobian.reshape(n * n, -1).T
 
     def _lane_groups(self, solver: "_Solver", columns: int, deficit: Array) -> Iterator[Array]:
@@ -287,19 +287,19 @@ class _Derivatives:
         solver.sweeper(solver.cells, solver.inflow, solver.mean, _Task(_RECORD, deficit))
 
     def _deficits(self, solver: "_Solver", count: int) -> contextlib.AbstractContextManager[Array]:
-        shape = (count, 4 * len(solver.sweeper.bundles), self._experiment.n, 2 * _PAIRS, self._experiment.n)
-        return workspace(_allocate_deficits, *shape, vectors=math.prod(shape), results=0)
+        shape = (count, 4 * len(solver.sweeper.bundles), self._experiment.n, self._experiment.n, 2 * _PAIRS)
+        return workspace(_allocate_deficits, *shape, vectors=math.prod(shape) / 2, results=0)
 
 
 def _allocate_deficits(*shape: int) -> Array:
-    return lane_zeros(*shape)
+    return lane_zeros(*shape, dtype=np.float32)  # rounding is then near the iteration's tolerance
 
 
 class _Task(NamedTuple):
-    """What a sweep does besides its solve. A `deficit` is ⟨I⟩ − I, indexed (turn of the sweep, x, direction, y)."""
+    """What a sweep does besides its solve. A `deficit` is ⟨I⟩ − I, indexed (turn of the sweep, x, y, direction)."""
 
     kind: int = _NOTHING
-    deficit: Array = lane_zeros(0, 0, 0, 0)
+    deficit: Array = lane_zeros(0, 0, 0, 0, dtype=np.float32)
     cells: Array = lane_zeros(0, 0)
     watch: int | None = None
     """The direction whose intensity is written to the sweeper's `faces`."""
@@ -522,37 +522,39 @@ def _at_face(
     In diamond differences a cell's intensity is the mean of those on its two x faces, and a source in the cell
     equals a jump at each of them. So the loop over the cells need not know of the task.
     """
-    for direction in range(2 * _PAIRS):
-        pair = bundles[turn >> 2, direction >> 1]
-        if task == _RECORD:
+    bundle, opposite = bundles[turn >> 2], turn ^ 2
+    if task == _RECORD:
+        for j in range(n):
+            for d in range(2 * _PAIRS):
+                half = 0.5 * (phi[i, j] - front[d, j])
+                deficit[turn, i, j, d] = deficit[turn, i, j, d] + half if leaving else half
+    elif task == _EMIT:
+        for d in range(2 * _PAIRS):
+            path = 0.5 / (n * bundle[d >> 1, d & 1])
             for j in range(n):
-                before = deficit[turn, i, direction, j] if leaving else phi[i, j]
-                deficit[turn, i, direction, j] = before - 0.5 * front[direction, j]
-        elif task == _EMIT:
-            path = 0.5 / (n * pair[direction & 1])
-            for j in range(n):
-                front[direction, j] += path * cells[i, j] * deficit[turn, i, direction, j]
-        else:  # the turn of the opposite quadrant differs in one bit
-            share = 0.5 * pair[2 + (direction & 1)] / n
-            for j in range(n):
-                cells[i, j] += share * front[direction, j] * deficit[turn ^ 2, i, direction, j]
+                front[d, j] += path * cells[i, j] * deficit[turn, i, j, d]
+    else:
+        for j in range(n):
+            total = zero(cells)
+            for d in range(2 * _PAIRS):
+                total += bundle[d >> 1, 2 + (d & 1)] * front[d, j] * deficit[opposite, i, j, d]
+            cells[i, j] += 0.5 / n * total
 
 
 @kernel
-def _pair_up(sources: Array, detectors: Array, bundles: Array, out: Array) -> None:
+def _pair_up(sources: Array, detectors: Array, bundles: Array, scratch: Array, out: Array) -> None:
     """Write the Jacobian (n, n, source, detector) for the deficits of a lane group of each kind."""
-    theirs, total, n = lanes(detectors), lanes(out), len(out)
+    theirs, weighed, total, n = lanes(detectors), lanes(scratch), lanes(out), len(out)
     for i in range(n):
-        for j in range(n):
-            for lane in range(LANES):
-                total[i, j, lane] = zero(total)
         for turn in range(len(sources)):
-            for direction in range(2 * _PAIRS):
-                share = -bundles[turn >> 2, direction >> 1, 2 + (direction & 1)] / n
-                for j in range(n):
-                    weighed = share * theirs[turn ^ 2, i, direction, j]
-                    for lane in range(LANES):
-                        total[i, j, lane] += sources[turn, i, direction, j, lane] * weighed
+            for j in range(n):
+                for d in range(2 * _PAIRS):
+                    weighed[d] = bundles[turn >> 2, d >> 1, 2 + (d & 1)] * theirs[turn ^ 2, i, j, d]
+                for lane in range(LANES):
+                    part = zero(weighed)
+                    for d in range(2 * _PAIRS):
+                        part += sources[turn, i, j, d, lane] * weighed[d]
+                    total[i, j, lane] = (total[i, j, lane] if turn else zero(total)) - part
 
 
 @kernel

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 _CACHE_LINE = 64
 _KEPT_BYTES = 2**26
 _kept: dict[Callable[..., Any], tuple[Hashable, Any]] = {}  # each builder's last key and work space
+_SPARE_BYTES = 2**28
+_spare: dict[int, Array] = {}  # dropped blocks, the oldest first
 
 
 def lane_groups(count: int) -> Iterator[Array]:
@@ -63,8 +66,25 @@ def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
 
 
 def lane_empty(*shape: int, dtype: DTypeLike = float) -> Array:
-    """As `lane_zeros`, but not cleared."""
-    return _aligned(np.empty, shape, dtype)
+    """As `lane_zeros`, but not cleared. Its memory is used again once it is dropped, since fresh memory is slow."""
+    return _aligned(_borrow, shape, dtype)
+
+
+def _borrow(size: int, dtype: DTypeLike) -> Array:
+    fitting = (key for key, block in _spare.copy().items() if size <= len(block) <= 1.5 * size)
+    block = _spare.pop(next(fitting, 0), None)
+    if block is None:
+        block = np.empty(size, dtype)
+    loan = np.frombuffer(block.data, dtype, size)  # every view of the loan keeps it alive
+    weakref.finalize(loan, _give_back, block)
+    return loan
+
+
+def _give_back(block: Array) -> None:
+    _spare[id(block)], total = block, 0
+    for key, each in reversed(_spare.copy().items()):
+        if (total := total + len(each)) > _SPARE_BYTES:
+            _spare.pop(key, None)
 
 
 def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:

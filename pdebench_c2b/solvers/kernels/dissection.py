@@ -101,8 +101,10 @@ class Dissection:
 
     def _new_factors(self) -> "Factors":
         dtype, nodes = self.stencil.dtype, len(self._fronts.rank)
+        states = lane_empty(*self._grid, self._width, dtype=dtype)
+        states.fill(0)
         return Factors(
-            lane_zeros(*self._grid, self._width, dtype=dtype),
+            states,
             lane_empty(self._factor_size, dtype=dtype),
             lane_empty(nodes, dtype=dtype),
             (self._fronts, self._factor_start, self._row_place),
