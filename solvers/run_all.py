@@ -1,7 +1,7 @@
 """Print the solver studies as Markdown: `python solvers/run_all.py [accuracy | speed] [--solver NAME]`.
 
 Each solver's file has two functions. `accuracy` prints how its problems converge, and `speed` times it beside
-other libraries and on other settings.
+other libraries and on other settings. `--solver gradients` studies the derivatives of all of them.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import importlib
 
 from threadpoolctl import threadpool_limits
 
-SOLVERS = ("transport", "elliptic", "heat", "impedance", "helmholtz", "burgers")
+SOLVERS = ("transport", "elliptic", "heat", "impedance", "helmholtz", "burgers", "gradients")
 PARTS = ("accuracy", "speed")
 
 if __name__ == "__main__":
@@ -18,7 +18,7 @@ if __name__ == "__main__":
     parser.add_argument("--solver", choices=SOLVERS, help="only this solver")
     chosen = parser.parse_args()
     for solver in [chosen.solver] if chosen.solver else SOLVERS:
-        print(f"## The {solver} solver\n")
+        print("## Derivatives\n" if solver == "gradients" else f"## The {solver} solver\n")
         module = importlib.import_module(solver)
         with threadpool_limits(1):  # after the import, which loads the libraries to limit
             for part in [chosen.part] if chosen.part else PARTS:

@@ -129,9 +129,9 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
-def side_by_side(works: Sequence[Callable[[], object]]) -> list[float]:
+def side_by_side(works: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> list[float]:
     """The best time of each. They take turns, so that a busy spell of the machine slows them alike."""
-    return np.min([[seconds(work, 1) for work in works] for _ in range(ROUNDS)], axis=0).tolist()
+    return np.min([[seconds(work, 1) for work in works] for _ in range(rounds)], axis=0).tolist()
 
 
 def generate(problem: Problem, train: int) -> None:

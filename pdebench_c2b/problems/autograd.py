@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ from pdebench_c2b.core.errors import BenchError, blamed_on
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.solvers.linearization import Linearization, LinearMap, jacobian_by_rows
 
+# Relative to a field. It balances the difference's own error against the solvers' 1e-8, each near 1e-4.
+_CURVATURE_STEP = 1e-4
+
 
 def through(fields: Any, forward: LinearMap, linearized: Callable[[Array], Linearization]) -> Any:
     """`forward` of the tensor `fields`, on its device and in its precision, with the gradients of `linearized`."""
     _require_real(fields)
-    needs_gradient = fields.requires_grad and torch.is_grad_enabled()
-    return _Solve.apply(fields, SimpleNamespace(forward=forward, linearized=linearized, eager=needs_gradient))
+    return _Solve.apply(fields, _Job(forward, linearized, fields.requires_grad and torch.is_grad_enabled()))
 
 
 def call(forward: Callable[[Any], Any], fields: Any) -> Any:
@@ -70,81 +71,118 @@ def linearize(forward: Callable[[Any], Any], fields: Array) -> Linearization:
     return Linearization(fields, value, pull, push)
 
 
-class _Solve(torch.autograd.Function):
-    """A solve. It leaves its `Linearization` in `job.linear`, at once if it is `eager` and otherwise on demand."""
+class _Job:
+    """One call of `through`. Its `linear`ization is made at once if a gradient is expected, or else on demand."""
 
+    fields: Array
+
+    def __init__(self, forward: LinearMap, linearized: Callable[[Array], Linearization], eager: bool) -> None:
+        self._forward, self._linearized, self._eager = forward, linearized, eager
+
+    def value(self, fields: Array) -> Array:
+        self.fields = fields
+        return self.linear.value if self._eager else self._forward(fields.copy())
+
+    @functools.cached_property
+    def linear(self) -> Linearization:
+        return self._linearized(self.fields)
+
+    def curvature(self, cotangents: Array, directions: Array) -> Array:
+        """The gradient of cotangents · J directions in the fields, by a difference of two exact gradients.
+
+        Both steps only raise the fields, so a coefficient that must be positive stays so.
+        """
+        axes = tuple(range(1, directions.ndim))
+        size, length = (np.abs(each).max(axis=axes, keepdims=True) for each in (self.fields, directions))
+        step = _CURVATURE_STEP * np.where(size > 0, size, 1) / np.where(length > 0, length, 1)
+        up, down = (self.fields + step * np.maximum(sign * directions, 0) for sign in (1, -1))
+        return (self._linearized(up).pull(cotangents) - self._linearized(down).pull(cotangents)) / step
+
+
+def _product(vectors: Tensor, fields: Tensor, job: _Job, transposed: bool) -> Tensor:
+    """J or its transpose, times `vectors`."""
+    result = _Product.apply(vectors, fields, job, transposed)
+    # The dependence on the fields is a node of its own, so that it is computed only when it is wanted.
+    return result + _Bend.apply(vectors, fields, job, transposed) if torch.is_grad_enabled() else result
+
+
+def _refuse(*arguments: Any) -> Any:
+    raise BenchError(
+        "forward offers first derivatives, and second ones by two backward passes. It cannot be mapped by vmap; "
+        "pass it the whole batch."
+    )
+
+
+class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(fields: Tensor, job: Any) -> Tensor:
-        job.linear = functools.cache(functools.partial(job.linearized, array := _array(fields)))
-        return _like(job.linear().value if job.eager else job.forward(array.copy()), fields)
+    def forward(fields: Tensor, job: _Job) -> Tensor:
+        return _like(job.value(_array(fields)), fields)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        ctx.job = inputs[1]
-        ctx.save_for_backward(inputs[0])
+        fields, ctx.job = inputs
+        ctx.save_for_backward(fields)
+        ctx.save_for_forward(fields)
 
     @staticmethod
     def backward(ctx: Any, cotangents: Tensor) -> tuple[Tensor, None]:
-        gradient = _Product.apply(cotangents, ctx.job.linear(), True)
-        return gradient + _NoCurvature.apply(
-            *ctx.saved_tensors
-        ) if torch.is_grad_enabled() else gradient, None
+        return _product(cotangents, ctx.saved_tensors[0], ctx.job, True), None
 
     @staticmethod
     def jvp(ctx: Any, directions: Tensor, _: None) -> Tensor:
-        return _Product.apply(directions, ctx.job.linear(), False)
+        return _product(directions, ctx.saved_tensors[0], ctx.job, False)
 
-    @staticmethod
-    def vmap(info: Any, axes: Any, fields: Tensor, job: Any) -> Any:
-        raise BenchError(
-            "forward cannot be mapped by vmap. It takes a batch already, so pass it the whole batch."
-        )
+    vmap = staticmethod(lambda info, axes, *arguments: _refuse())
 
 
 class _Product(torch.autograd.Function):
-    """J or its transpose, times `vectors`."""
+    """`_product`, with J held fixed."""
 
     @staticmethod
-    def forward(vectors: Tensor, linear: Linearization, transposed: bool) -> Tensor:
-        return _like((linear.pull if transposed else linear.push)(_array(vectors)), vectors)
+    def forward(vectors: Tensor, fields: Tensor, job: _Job, transposed: bool) -> Tensor:
+        return _like((job.linear.pull if transposed else job.linear.push)(_array(vectors)), vectors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        _, ctx.linear, ctx.transposed = inputs
+        *tensors, ctx.job, ctx.transposed = inputs
+        ctx.save_for_backward(*tensors)
 
     @staticmethod
-    def backward(ctx: Any, vectors: Tensor) -> tuple[Tensor, None, None]:
-        return _Product.apply(vectors, ctx.linear, not ctx.transposed), None, None
+    def backward(ctx: Any, vectors: Tensor) -> tuple[Tensor, None, None, None]:
+        return _product(vectors, ctx.saved_tensors[1], ctx.job, not ctx.transposed), None, None, None
 
     @staticmethod
-    def vmap(
-        info: Any, axes: Any, vectors: Tensor, linear: Linearization, transposed: bool
-    ) -> tuple[Tensor, int]:
-        return _Product.apply(
-            vectors.movedim(axes[0], 1), linear, transposed
-        ), 1  # the mapped axis is the columns
+    def vmap(info: Any, axes: Any, vectors: Tensor, *others: Any) -> tuple[Tensor, int]:
+        return _Product.apply(vectors.movedim(axes[0], 1), *others), 1  # the mapped axis gives the columns
+
+    jvp = staticmethod(_refuse)
 
 
-class _NoCurvature(torch.autograd.Function):
-    """A zero that stands for how J depends on the fields, so that a second derivative is refused and never wrong."""
+class _Bend(torch.autograd.Function):
+    """A zero whose gradient is that of `_product` in the fields."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(fields: Tensor) -> Tensor:
-        return torch.zeros_like(fields)
+    def forward(vectors: Tensor, fields: Tensor, job: _Job, transposed: bool) -> Tensor:
+        return fields.new_zeros(fields.shape if transposed else job.linear.value.shape)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        pass
+    def backward(ctx: Any, others: Tensor) -> tuple[None, Tensor, None, None]:
+        vectors, fields = ctx.saved_tensors
+        cotangents, directions = (vectors, others) if ctx.transposed else (others, vectors)
+        return None, _Curvature.apply(cotangents, directions, fields, ctx.job), None, None
 
+    setup_context, jvp = staticmethod(_Product.setup_context), staticmethod(_refuse)
+
+
+class _Curvature(torch.autograd.Function):
     @staticmethod
-    def backward(ctx: Any, *vectors: Tensor) -> Any:
-        raise BenchError(
-            "forward has first derivatives only. Detach the gradient before you differentiate again."
-        )
+    def forward(cotangents: Tensor, directions: Tensor, fields: Tensor, job: _Job) -> Tensor:
+        return _like(job.curvature(_array(cotangents), _array(directions)), fields)
 
-    jvp = backward
+    setup_context = staticmethod(lambda ctx, inputs, output: None)
+    backward, jvp, vmap = staticmethod(_refuse), staticmethod(_refuse), staticmethod(_Solve.vmap)
 
 
 def _require_real(fields: Any) -> None:

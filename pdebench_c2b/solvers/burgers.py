@@ -20,7 +20,7 @@ from pdebench_c2b.solvers.kernels.batches import (
 )
 from pdebench_c2b.solvers.kernels.checks import field_batch, positive_number
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
-from pdebench_c2b.solvers.kernels.simd import lanes, zero
+from pdebench_c2b.solvers.kernels.simd import lanes, prefetch, zero
 from pdebench_c2b.solvers.linearization import Linearization
 
 MAX_STEPS = 10**6
@@ -144,6 +144,7 @@ def _march(
         far_left, left, centre, right = work[now, n], work[now, n + 1], work[now, 2], work[now, 3]
         if replay is not None:
             tape, row, double = lanes(replay), first + last - 1 - step if backward else step, zero(u)
+            ahead = max(row - 2, first) if backward else min(row + 2, last - 1)
             w0, w1 = tape[row, n - 4] - double, tape[row, n - 3] - double
             w2, w3 = tape[row, n - 2] - double, tape[row, n - 1] - double
             p0, p1, p2, p3 = w0 * far_left, w1 * left, w2 * centre, w3 * right
@@ -152,10 +153,12 @@ def _march(
             near, far = right + left, far_right + far_left
             if record is not None:
                 lanes(record)[step, i] = far_right
+                prefetch(lanes(record), (min(step + 2, last - 1), i))
             if replay is None:
                 flow = 8.0 * (right - left) * (centre + near) - (far_right - far_left) * (centre + far)
             else:
                 w4 = tape[row, i] - double
+                prefetch(tape, (ahead, i))
                 p4 = w4 * far_right
                 flow = centre * _difference(w0, w1, w3, w4) + of_product * _difference(p0, p1, p3, p4)
                 flow += of_slope * w2 * _difference(far_left, left, right, far_right)

@@ -24,7 +24,7 @@ from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, squar
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
 from pdebench_c2b.solvers.kernels.krylov import ConjugateGradients
 from pdebench_c2b.solvers.kernels.multigrid import Multigrid
-from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
+from pdebench_c2b.solvers.kernels.simd import LANES, lanes, prefetch, zero
 from pdebench_c2b.solvers.linearization import Linearization
 from pdebench_c2b.solvers.sampling import Readout, combine, lagrange_2d, unit_square_points
 
@@ -228,8 +228,8 @@ class _Derivatives:
                 if self._readout:
                     pack(self._readout.spread(weights[rows]), np.arange(len(rows)), solver.inflow)
                 else:  # the opposite of a quadrant is the next but one
-                    faces = points.spread(weights[rows][:, [2, 3, 0, 1]]).reshape(len(rows), -1, n)
-                    pack(faces, np.arange(len(rows)), solver.sweeper.faces.reshape(-1, n, LANES))
+                    for faces, quadrant in zip(solver.sweeper.faces, (2, 3, 0, 1), strict=True):
+                        faces[...] = np.moveaxis(points.spread(weights[in_all_lanes(rows), quadrant]), 0, -1)
                     solver.inflow.fill(0)
                 solver.cells.fill(0)
                 solver.solve(lit, lit._replace(kind=_CORRELATE, deficit=deficit, cells=solver.cells))
@@ -265,7 +265,13 @@ class _Derivatives:
                 for seen in lane_groups(detectors):
                     pack(lights, seen, solver.inflow)
                     solver.solve(_Task(), _Task(_RECORD, theirs))
-                    _pair_up(ours, theirs, solver.sweeper.bundles, lane_zeros(2 * _PAIRS, dtype=np.float32), products)
+                    _pair_up(
+                        ours,
+                        theirs,
+                        solver.sweeper.bundles,
+                        lane_zeros(2 * _PAIRS),
+                        products,
+                    )
                     block = np.s_[:, :, lit[0] : lit[-1] + 1, seen[0] : seen[-1] + 1]
                     jacobian[block] = products[:, :, : len(lit), : len(seen)] / n
         return jacobian.reshape(n * n, -1).T
@@ -288,18 +294,18 @@ class _Derivatives:
 
     def _deficits(self, solver: "_Solver", count: int) -> contextlib.AbstractContextManager[Array]:
         shape = (count, 4 * len(solver.sweeper.bundles), self._experiment.n, self._experiment.n, 2 * _PAIRS)
-        return workspace(_allocate_deficits, *shape, vectors=math.prod(shape) / 2, results=0)
+        return workspace(_allocate_deficits, *shape, vectors=math.prod(shape), results=0)
 
 
 def _allocate_deficits(*shape: int) -> Array:
-    return lane_zeros(*shape, dtype=np.float32)  # rounding is then near the iteration's tolerance
+    return lane_zeros(*shape)  # in thick cells the terms of a gradient cancel, so float32 would not do
 
 
 class _Task(NamedTuple):
     """What a sweep does besides its solve. A `deficit` is ⟨I⟩ − I, indexed (turn of the sweep, x, y, direction)."""
 
     kind: int = _NOTHING
-    deficit: Array = lane_zeros(0, 0, 0, 0, dtype=np.float32)
+    deficit: Array = lane_zeros(0, 0, 0, 0)
     cells: Array = lane_zeros(0, 0)
     watch: int | None = None
     """The direction whose intensity is written to the sweeper's `faces`."""
@@ -602,12 +608,16 @@ def _sweep(
                     front[place, j] += jump * faces[quadrant, i + leftward, j]
             if task:
                 _at_face(task, bundles, turn, i, front, phi, lanes(deficits), lanes(cells), n, False)
+            ahead, needed = min(max(i + 1 - 2 * leftward, 0), n - 1), turn ^ 2 if task == _CORRELATE else turn
             entering = inflow[_BOTTOM + downward, i]
             along_a = along_b = along_c = along_d = entering, entering
             for row in range(n):
                 j = n - 1 - row if downward else row
                 here, total = sigma[i, j], mean[i, j] if turn else zero(mean)
                 emitted = here * phi[i, j]
+                if task:  # the next column's deficit arrives while this one is solved
+                    for direction in range(2 * _PAIRS):
+                        prefetch(lanes(deficits), (needed, ahead, row, direction))
                 along_a, total = _cross(a, along_a, front, j, here, emitted, total)
                 along_b, total = _cross(b, along_b, front, j, here, emitted, total)
                 along_c, total = _cross(c, along_c, front, j, here, emitted, total)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _CACHE_LINE = 64
 _KEPT_BYTES = 2**26
 _kept: dict[Callable[..., Any], tuple[Hashable, Any]] = {}  # each builder's last key and work space
-_SPARE_BYTES = 2**28
+_SMALL_BYTES, _SPARE_BYTES = 2**20, 2**28  # small blocks are cheap as they are
 _spare: dict[int, Array] = {}  # dropped blocks, the oldest first
 
 
@@ -71,6 +71,8 @@ def lane_empty(*shape: int, dtype: DTypeLike = float) -> Array:
 
 
 def _borrow(size: int, dtype: DTypeLike) -> Array:
+    if size < _SMALL_BYTES:
+        return np.empty(size, dtype)
     fitting = (key for key, block in _spare.copy().items() if size <= len(block) <= 1.5 * size)
     block = _spare.pop(next(fitting, 0), None)
     if block is None:

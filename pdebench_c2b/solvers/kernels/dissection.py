@@ -69,7 +69,9 @@ class Dissection:
         ends = np.cumsum(factors * self._is_kept)
         self._factor_start = np.where(self._is_kept, ends - factors, ends[-1])
         self._factor_size = int(ends[-1] + (factors * (1 - self._is_kept)).max())
-        self._width = -(-sources // _BLOCK) * _BLOCK
+        self._width = (
+            -(-sources // _BLOCK) * _BLOCK + 1
+        )  # an odd length spreads the nodes over the cache's sets
         each_solve = self._factor_size + total + math.prod(self._grid) * self._width
         shared = int(levels.sum()) + (len(loaded) + len(wanted)) * sources + len(OFFSETS) * total
         require_room(words * (shared + each_solve * (1 if kept is None else solves + 1)), 0)
@@ -295,23 +297,20 @@ def _eliminate(
 
 
 @inlined
-def _subtract(
-    x: Any, target: int, place: Array, first: int, count: int, lower: Any, run: Any, width: int
-) -> None:
-    """Take from `x[target]` the `count` rows from `first` on, times a `run` of L: its start and its step."""
-    start, step = run
-    for r in range(0, width, _BLOCK):
-        s0 = s1 = s2 = s3 = zero(x)
-        for k in range(count):
-            shared, node = lower[start + k * step], place[np.uintp(first + k)]
-            s0 += x[node, r] * shared
-            s1 += x[node, r + 1] * shared
-            s2 += x[node, r + 2] * shared
-            s3 += x[node, r + 3] * shared
-        x[target, r] -= s0
-        x[target, r + 1] -= s1
-        x[target, r + 2] -= s2
-        x[target, r + 3] -= s3
+def _subtract(x: Any, target: int, r: int, place: Array, rows: Any, lower: Any, run: Any) -> None:
+    """For four sources from `r`, take from `x[target]` the `rows` (first, count) times a `run` (start, step) of L."""
+    (first, count), (start, step) = rows, run
+    s0 = s1 = s2 = s3 = zero(x)
+    for k in range(count):
+        shared, node = lower[start + k * step], place[np.uintp(first + k)]
+        s0 += x[node, r] * shared
+        s1 += x[node, r + 1] * shared
+        s2 += x[node, r + 2] * shared
+        s3 += x[node, r + 3] * shared
+    x[target, r] -= s0
+    x[target, r + 1] -= s1
+    x[target, r + 2] -= s2
+    x[target, r + 3] -= s3
 
 
 @kernel
@@ -319,13 +318,14 @@ def _carry(
     fronts: _Fronts, start: Array, place: Array, active: Array, factor: Array, pivots: Array, states: Array
 ) -> None:
     """From the leaves up, turn the loads in `states` into (L D)⁻¹ times them. Only `active` fronts have any."""
-    lower, inverse, x, width = lanes(factor), lanes(pivots), lanes(states), states.shape[1]
+    lower, inverse, x, width = lanes(factor), lanes(pivots), lanes(states), states.shape[1] - 1
     done = 0
     for f in range(len(active)):
         base, p = fronts.first_row[f], fronts.pivots[f]
         if active[f]:
-            for i in range(1, fronts.first_row[f + 1] - base):
-                _subtract(x, place[base + i], place, base, min(i, p), lower, (start[f] + i * p, 1), width)
+            for r in range(0, width, _BLOCK):
+                for i in range(1, fronts.first_row[f + 1] - base):
+                    _subtract(x, place[base + i], r, place, (base, min(i, p)), lower, (start[f] + i * p, 1))
             for k in range(p):
                 for r in range(width):
                     x[place[base + k], r] *= inverse[done + k]
@@ -337,10 +337,11 @@ def _substitute(
     fronts: _Fronts, start: Array, place: Array, active: Array, factor: Array, states: Array
 ) -> None:
     """From the root down, each `active` front solves with Lᵀ for its pivots, in place."""
-    lower, x, width = lanes(factor), lanes(states), states.shape[1]
+    lower, x, width = lanes(factor), lanes(states), states.shape[1] - 1
     for f in range(len(active) - 1, -1, -1):
         if active[f]:
             base, end, p = fronts.first_row[f], fronts.first_row[f + 1], fronts.pivots[f]
-            for k in range(p - 1, -1, -1):
-                column = start[f] + (k + 1) * p + k, p
-                _subtract(x, place[base + k], place, base + k + 1, end - base - k - 1, lower, column, width)
+            for r in range(0, width, _BLOCK):
+                for k in range(p - 1, -1, -1):
+                    later, column = (base + k + 1, end - base - k - 1), (start[f] + (k + 1) * p + k, p)
+                    _subtract(x, place[base + k], r, place, later, lower, column)

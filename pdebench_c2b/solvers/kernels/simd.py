@@ -76,6 +76,22 @@ def _zero(typing: Any, view: Any) -> Any:
     return vector(view), lambda *_: ir.Constant(vector.llvm, None)
 
 
+@intrinsic
+def _prefetch(typing: Any, view: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        )
+        address = builder.bitcast(_address(context, builder, signature, args), byte)
+        builder.call(hint, [address, word(0), word(2), word(1)])  # to read data, into the second cache
+        return context.get_dummy_value()
+
+    return types.none(view, index), build
+
+
+prefetch: Any = _prefetch
+"""`prefetch(view, index)` starts to load `view[index]` into the cache, and does not wait for it."""
 lanes: Any = _lanes
 """View a kernel's array argument as vectors. The view does not keep the array alive."""
 zero: Any = _zero
