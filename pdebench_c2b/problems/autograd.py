@@ -106,7 +106,7 @@ def _product(vectors: Tensor, fields: Tensor, job: _Job, transposed: bool) -> Te
     return result + _Bend.apply(vectors, fields, job, transposed) if torch.is_grad_enabled() else result
 
 
-def _refuse(*arguments: Any) -> Any:
+def _refuse(ctx: Any, *arguments: Any) -> Any:
     raise BenchError(
         "forward offers first derivatives, and second ones by two backward passes. It cannot be mapped by vmap; "
         "pass it the whole batch."
@@ -132,7 +132,7 @@ class _Solve(torch.autograd.Function):
     def jvp(ctx: Any, directions: Tensor, _: None) -> Tensor:
         return _product(directions, ctx.saved_tensors[0], ctx.job, False)
 
-    vmap = staticmethod(lambda info, axes, *arguments: _refuse())
+    vmap = staticmethod(lambda info, axes, *arguments: _refuse(info))
 
 
 class _Product(torch.autograd.Function):

@@ -52,7 +52,7 @@ def linearize_elliptic(
     def differentiate(vectors: Array, transposed: bool) -> Array:
         rows = vectors.reshape(-1, *kappa.shape[1:])
         with _workspace(kappa, rows.size) as (system, solver):
-            result, held = np.empty(rows.shape), None
+            result, held = np.empty(rows.shape), np.empty(0)
             for group in lane_groups(len(rows)):
                 samples = in_all_lanes(group // vectors.shape[1])
                 if not np.array_equal(samples, held):

@@ -278,7 +278,7 @@ class _Derivatives:
 
     def _lane_groups(self, solver: "_Solver", columns: int, deficit: Array) -> Iterator[Array]:
         """The rows (sample, column, source) in groups, each with `solver` prepared and its `deficit` recalled."""
-        sources, held = len(self._experiment.inflow), None
+        sources, held = len(self._experiment.inflow), np.empty(0)
         for rows in lane_groups(len(self._mean) * columns):
             systems = in_all_lanes(rows // (columns * sources) * sources + rows % sources)
             if not np.array_equal(systems, held):
