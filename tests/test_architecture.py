@@ -107,7 +107,8 @@ assert "torch" not in sys.modules
     assert done.returncode == 0, done.stderr
 
 
-def test_light_commands_import_neither_torch_nor_numba(stocked):
+def test_light_commands_import_neither_torch_nor_numba(stocked, bench):
+    bench("run --problem heat --model mean --sizes 8 --seeds 1")  # the first run solves, for the floor
     script = """
 import sys
 from pdebench_c2b.cli import cli

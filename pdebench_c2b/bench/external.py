@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -188,6 +189,13 @@ def _read(file: Path, count: int, grid: Grid, reading: dict[str, Any]) -> Array:
     source = Source(file, TableOptions(**reading))
     key = "prediction" if not source.is_bare and source.holds("prediction") else None
     samples = source.select(key, "the name `prediction`").along(0)
+    # Columns that are numbered, as cell0, cell1, …, say which cell they hold.
+    numbered = [re.fullmatch(r"(\D*)(\d+)", str(each).strip()) for each in samples.labels(samples.column_dim)]
+    if (matches := [each for each in numbered if each]) == numbered and len(
+        {each[1] for each in matches}
+    ) == 1:
+        names = [each[0] for each in sorted(matches, key=lambda each: int(each[2]))]
+        samples = samples.in_order(samples.column_dim, names, "its own numbering")
     if len(samples) != count or samples.shape not in (
         (grid.size,),
         tuple(size for size in grid.shape if size > 1),

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from scipy.io import loadmat, savemat
 
@@ -91,3 +92,11 @@ def test_predictions_are_never_scored_on_other_data(exported, bench):
     bench("generate elliptic --train 50 --test 12")
     bench.refuses("score trials ours --name There", "moved or changed")
     assert len(bench.frame("score trials ours --name There --data-dir moved")) == 1
+
+
+def test_numbered_columns_may_come_in_any_order(exported):
+    (path,) = exported("--problem elliptic --sizes 8 --seeds 1")
+    table = pandas.DataFrame(np.random.default_rng(0).random((12, 100))).add_prefix("cell")
+    for columns in table.columns, sorted(table.columns):
+        table[columns].to_csv(f"ours/{path.stem}.csv", index=False)
+        assert c2b.score("trials", "ours", "There").version.tolist() == ["1"]
