@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -38,6 +39,12 @@ class Row:
     grid: Grid
     limits: tuple[float, float]
     colour_map: str = "viridis"
+
+    @property
+    def ends(self) -> list[str]:
+        """The limits as text. One that is tiny beside the other reads as 0."""
+        span = self.limits[1] - self.limits[0]
+        return [f"{end:.3g}" if abs(end) > 1e-3 * span else "0" for end in self.limits]
 
     @property
     def is_curve(self) -> bool:
@@ -126,15 +133,14 @@ def _compared(sample: str, found: Sequence[tuple[Line, Examples]], palette: Pale
         typical = max(_typical_peak(space, each) for each in (errors, list(spreads.values())) if len(each))
         values = Row(space, value_range(space, truths))
         deviations = Row(space, (0, max(typical, _RESOLUTION * np.abs(truths).max())), _ERROR_COLOURS)
-        truth_column.fields[f"value{suffix}"] = truths[0]
+        truth_column.fields[f"reconstruction{suffix}"] = truths[0]
         for at, column in enumerate(columns):
             shown = [] if is_shared else [("truth", values, truths[at])]
-            name = "value" if is_shared else "reconstruction"
-            shown += [(name, values, predictions[at]), ("absolute error", deviations, errors[at])]
+            shown += [("reconstruction", values, predictions[at]), ("absolute error", deviations, errors[at])]
             shown += [("spread", deviations, spreads[at])] if at in spreads else []
             for kind, row, picture in shown:
                 rows[kind + suffix], column.fields[kind + suffix] = row, picture
-            column.behind[name + suffix] = truths[at]
+            column.behind[f"reconstruction{suffix}"] = truths[at]
     which = f"The {sample} test sample" if is_shared else f"Each model's {sample} test sample"
     caption = f"{which}, with its {metric.title}" + f", at n = {first.trial.n}" * has_one_size
     caption += (
@@ -213,7 +219,7 @@ def problem_figure(pictures: dict[str, Picture]) -> Figure:
         if (
             colours := draw_field(ax, space, np.reshape(picture.values, picture.grid.shape)[part])
         ) is not None:
-            figure.colorbar(colours, ticks=MaxNLocator(4), format="{x:g}")
+            figure.colorbar(colours, ax=ax, ticks=MaxNLocator(4), format="{x:g}")
         ax.set_title(role + suffix)
     return figure
 
@@ -221,12 +227,17 @@ def problem_figure(pictures: dict[str, Picture]) -> Figure:
 def _draw(ax: Axes, name: str, row: Row, column: Column) -> ScalarMappable | None:
     colours = draw_field(ax, row.grid, column.fields[name], row.limits, colour_map=row.colour_map)
     for curve in ax.lines:
-        curve.set(color=column.colour, linewidth=1.1, marker="")
+        curve.set(color=column.colour, linewidth=1.1)
         if row.colour_map == _ERROR_COLOURS:  # filled, or an error above the scale would look like none
             ax.fill_between(*curve.get_data(), color=column.colour, alpha=0.35, linewidth=0)
     if colours is None and name in column.behind:
         draw_field(ax, row.grid, column.behind[name], row.limits)
-        ax.lines[-1].set(color="#c4c4c4", linewidth=2.6, marker="", zorder=1)
+        ax.lines[-1].set(color="#c4c4c4", linewidth=2.6, markersize=9, zorder=1)
+    # A small picture has no room for captions of slices, or for large scattered markers.
+    for caption in [*ax.texts, *(each.title for each in ax.child_axes)]:
+        caption.set_visible(False)
+    if isinstance(colours, PathCollection):
+        colours.set_sizes(colours.get_sizes() / 3)
     for axis in ax.xaxis, ax.yaxis:
         axis.set_visible(False)
     ax.spines[:].set(visible=True, color="#bbbbbb", linewidth=0.6)

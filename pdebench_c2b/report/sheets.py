@@ -11,6 +11,7 @@ from typing import Self
 from pdebench_c2b.runtime.console import printable
 
 _LONG_CELL, _WRAPPED_LETTERS = 30, 24  # LaTeX wraps a cell of more letters than the first, to the second
+_LONG_TITLE = 110  # letters, above which a terminal gets it in two lines
 _NARROW_COLUMNS = 4  # as many as fit one column of a two-column page
 _NUMBERS = re.compile(r"[-+±≈×%\d.,e\[\] ]*")
 _LATEX_LETTERS = (
@@ -98,7 +99,9 @@ def as_terminal(sheet: Sheet) -> str:
     header, *body = ("  ".join(padded(*each) for each in enumerate(line)).rstrip() for line in lines)
     rule = "─" * min(sum(widths) + 2 * len(widths) - 2, max(shutil.get_terminal_size().columns, 120))
     notes = map(printable, [*sheet.background, *sheet.notes])
-    return "\n".join([printable(sheet.title), rule, header, rule, *body, rule, *notes, ""])
+    title = printable(sheet.title)
+    title = ":\n".join(title.rsplit(": ", 1)) if len(title) > _LONG_TITLE else title
+    return "\n".join([title, rule, header, rule, *body, rule, *notes, ""])
 
 
 def as_markdown(sheet: Sheet) -> str:
@@ -170,8 +173,10 @@ def _latex_cell(entry: Entry, is_text: bool, drops_percent: bool) -> str:
     )
     if len(entry.text) <= _LONG_CELL and _NUMBERS.fullmatch(entry.detail):
         return f"{text} {detail}".strip()
-    # Words go below the text, and wrap. Small type is about a fifth narrower.
-    widths = [len(word) for word in entry.text.split()] + [0.8 * len(word) for word in entry.detail.split()]
+    # Words go below the text, and wrap. Small type is about a fifth narrower, and a power of ten grows.
+    widths = [len(word) + 3 * ("e-" in word) for word in entry.text.split()] + [
+        0.8 * len(word) for word in entry.detail.split()
+    ]
     letters = max(
         *widths, min(len(entry.text), _WRAPPED_LETTERS), min(0.8 * len(entry.detail), _WRAPPED_LETTERS / 2)
     )

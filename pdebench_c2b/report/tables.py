@@ -152,12 +152,17 @@ def number(shown: Callable[[Any], str], value: float | None) -> Entry:
     return Entry("" if value is None else shown(value), value=value)
 
 
+def is_leading(cell: Cell) -> bool:
+    """Whether it is the best, or cannot be told from the best."""
+    return cell.rank == 1 or cell.tied
+
+
 def score_entry(cell: Cell | None, is_ranked: bool = True) -> Entry:
     """A mean with its interval, and with its rank unless it is shown outside its own contest."""
     if cell is None:
         return Entry("")
     entry = Entry(text.error_text(cell), text.interval_text(cell), value=cell.error)
-    strong, mark = cell.rank == 1 or cell.tied, "†" * cell.too_few_seeds
+    strong, mark = is_leading(cell), "†" * cell.too_few_seeds
     return replace(entry, strong=strong, rank=text.rank_text(cell), mark=mark) if is_ranked else entry
 
 
@@ -324,23 +329,28 @@ def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:
 
 def trial_records(tables: Sequence[Table], store: Store) -> list[dict[str, Any]]:
     """A row for each trial. It has every stored score, and the paths of its kept files."""
-    rows = []
-    for table in tables:
-        for line, result in ((each, result) for each in table.lines for result in results_of([each])):
-            trial = result.trial
-            shared = _record(table, line, trial.n, line.cells[trial.n])
-            rows.append(
-                {key: shared[key] for key in _EXPERIMENT_COLUMNS}
-                | {"seed": trial.seed, "error": result.errors.get(table.metric.name)}
-                | {name: result.errors.get(name) for name in (*METRICS, "spread")}
-                | {key: getattr(result, key) for key in _RESULT_COLUMNS}
-                | {"training_curves": {name: dict(curve) for name, curve in result.training_curves.items()}}
-                | {
-                    column: store.kept_path(trial, kind) if store.has(trial, kind) else None
-                    for column, kind in _KEPT_COLUMNS.items()
-                }
-            )
-    return rows
+    return [
+        trial_record(table, line, result)
+        | {"training_curves": {name: dict(curve) for name, curve in result.training_curves.items()}}
+        | {
+            column: store.kept_path(result.trial, kind) if store.has(result.trial, kind) else None
+            for column, kind in _KEPT_COLUMNS.items()
+        }
+        for table in tables
+        for line in table.lines
+        for result in results_of([line])
+    ]
+
+
+def trial_record(table: Table, line: Line, result: Result) -> dict[str, Any]:
+    """The experiment, scores and times of one of the line's results."""
+    shared = _record(table, line, result.trial.n, line.cells[result.trial.n])
+    return (
+        {key: shared[key] for key in _EXPERIMENT_COLUMNS}
+        | {"seed": result.trial.seed, "error": result.errors.get(table.metric.name)}
+        | {name: result.errors.get(name) for name in (*METRICS, "spread")}
+        | {key: getattr(result, key) for key in _RESULT_COLUMNS}
+    )
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:

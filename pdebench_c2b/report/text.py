@@ -89,7 +89,7 @@ def value(metric: Metric, number: float | None, digits: int = 3) -> str:
     if is_percent(metric):
         return percent(number, digits)
     # Similarities crowd below 1, so they need a digit more.
-    return "" if number is None else f"{number:z.{digits + (digits > 2)}g}"
+    return "" if number is None else f"{number:z#.{digits + (digits > 2)}g}".removesuffix(".")
 
 
 def rank_text(cell: Cell) -> str:
@@ -113,7 +113,7 @@ def percent(fraction: float | None, digits: int = 3) -> str:
 def times(ratio: float, digits: int = 3) -> str:
     """Such as "1.06×" or "1,200×"."""
     rounded = float(f"{ratio:.{digits}g}")
-    return f"{rounded:,.0f}×" if rounded >= 10 ** (digits - 1) else f"{rounded:#.{digits}g}×"
+    return f"{rounded:,.0f}×" if 10 ** (digits - 1) <= rounded < 1e6 else f"{rounded:#.{digits}g}×"
 
 
 def seconds(value: float | None) -> str:

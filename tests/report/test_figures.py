@@ -168,7 +168,9 @@ def test_each_reconstructed_field_has_its_own_scale_and_masked_points_have_no_va
     table = made.table(made.curve("ridge", {10: 0.1}))
     examples = examples_of(table.trial, None, grid, truth, truth + 0.5, np.ones(1))
     gallery = pictures.reconstructions([(table.lines[0], examples)], Palette([table]))[0]
-    (field,) = pictures.tile_figure(gallery, "value, field 1", gallery.columns[1]).axes[0].collections
+    (field,) = (
+        pictures.tile_figure(gallery, "reconstruction, field 1", gallery.columns[1]).axes[0].collections
+    )
     assert field.get_clim() == pytest.approx((1 + 7 / 23, 2))
     np.testing.assert_array_equal(field.get_array().mask, ~mask[..., 1].T)
 

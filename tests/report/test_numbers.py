@@ -5,9 +5,11 @@ import pytest
 
 from pdebench_c2b.report import text
 from pdebench_c2b.report.page.needed import samples_needed
-from pdebench_c2b.report.page.summaries import standings
+from pdebench_c2b.report.page.summaries import answers, standings
 from pdebench_c2b.report.sheets import Entry
+from pdebench_c2b.report.style import Palette
 from pdebench_c2b.report.tables import error_sheet
+from pdebench_c2b.results.metrics import METRICS
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_samples_needed(made, errors, target, expected):
         (0.2, {}, ["ridge"], "best of 2"),
         (0.05, {}, ["rival"], "best of 2"),
         (0.1001, {"wobble": (1.01, 1, 0.99)}, ["ridge", "rival"], "tie"),
-        (0.05, {"seeds": 1}, ["rival", "ridge"], "too few seeds"),
+        (0.05, {"seeds": 1}, ["rival"], "too few seeds to be sure"),
         (0.05, {"knows_the_pde": True}, ["ridge"], "only model"),
         (None, {}, ["ridge"], "only model"),
     ],
@@ -80,6 +82,22 @@ def test_notes_describe_the_dataset_and_not_the_part_that_a_model_was_scored_on(
     assert "scored on the first 2 test samples" in notes
     assert "Discretization error of the data: 0.12%." in notes
     assert "mine at n = 10, field by field: 10.0%, 30.0%." in notes
+
+
+def test_the_lead_is_over_the_first_model_that_is_not_tied_and_never_over_rounding(made):
+    def lead(*curves):
+        table = made.table(*curves)
+        entry = answers(table, Palette([table]))["lead over the next"]
+        return entry.text, entry.detail
+
+    tied = made.curve("ridge", {10: 0.1}), made.curve("fno", {10: 0.1001}, wobble=(1.01, 1, 0.99))
+    assert lead(*tied, made.curve("kernel", {10: 0.25, 99: 0.01})) == ("2.50×", "kernel, at 25.0%")
+    assert lead(made.curve("ridge", {10: 1e-15}), made.curve("kernel", {10: 0.25})) == ("", "")
+
+
+@pytest.mark.parametrize(("score", "shown"), [(0.96, "0.9600"), (-31.256, "-31.26"), (1234.4, "1234")])
+def test_a_score_keeps_four_digits(score, shown):
+    assert text.value(METRICS["psnr"], score) == shown
 
 
 @pytest.mark.parametrize(

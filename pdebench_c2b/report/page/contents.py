@@ -93,10 +93,9 @@ class View:
         last = list({row["model"]: row for row in rows}.values())
         self._add_table("cost", summaries.cost_sheet(title, table), last, charts.cost_chart(table, palette))
         self._add_table("uncertainty", tables.uncertainty_sheet(table), last)
-        self._add_table("scores", summaries.scores_sheet(title, table), summaries.score_records(table))
-        self._add_table(
-            "provenance", summaries.provenance_sheet(title, table), summaries.trial_records(table)
-        )
+        trials = summaries.provenance_records(table)
+        self._add_table("scores", summaries.scores_sheet(title, table), trials)
+        self._add_table("provenance", summaries.provenance_sheet(title, table), trials)
 
     def _add_variations(self, others: Sequence[Table], palette: Palette) -> None:
         """The same experiment without augmentation, and with corrupted observations."""

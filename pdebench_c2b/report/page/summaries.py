@@ -11,17 +11,22 @@ from typing import Any
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet
 from pdebench_c2b.report.style import Palette
-from pdebench_c2b.report.tables import number, pretraining_notes, results_of, score_entry
+from pdebench_c2b.report.tables import (
+    is_leading,
+    number,
+    pretraining_notes,
+    results_of,
+    score_entry,
+    trial_record,
+)
 from pdebench_c2b.results.leaderboard import Line, Table
 from pdebench_c2b.results.metrics import METRICS
 from pdebench_c2b.results.records import Result
 from pdebench_c2b.results.reference import ShippedResult
 from pdebench_c2b.results.statistics import ROUNDING_ERROR
 
-_SCORES = "l1", "l2", "max", "ssim", "psnr"
-_LEADERS_NOTE = (
-    "The best model is named with those that cannot be told from it, or have too few seeds to say."
-)
+_SCORES = [METRICS[name] for name in ("l1", "l2", "max", "ssim", "psnr")]
+_LEADERS_NOTE = "The best model is named with those that cannot be told from it."
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Standing:
 
     n: int
     leaders: list[Line]
-    """The best, and those not shown to be behind it, by rank."""
+    """The best and those that are tied with it, by rank."""
     behind: list[Line]
     verdict: str
 
@@ -47,19 +52,15 @@ def standings(table: Table) -> list[Standing]:
 
 def _standing(lines: list[Line], n: int) -> Standing:
     ranked = [line for line in lines if n in line.cells and line.cells[n].rank]
-    ranked.sort(key=lambda line: line.cells[n].rank or 0)
-    leaders = [
-        line for line in ranked if (cell := line.cells[n]).rank == 1 or cell.tied or cell.too_few_seeds
-    ]
+    ranked.sort(key=lambda line: (not is_leading(line.cells[n]), line.cells[n].rank))
+    count = sum(is_leading(line.cells[n]) for line in ranked)
     if len(ranked) < 2:
         verdict = "only model" if ranked else "no result"
-    elif len(leaders) == 1:
-        verdict = f"best of {len(ranked)}"
+    elif any(line.cells[n].too_few_seeds for line in ranked):
+        verdict = "too few seeds to be sure"
     else:
-        verdict = "too few seeds" if any(line.cells[n].too_few_seeds for line in leaders) else "tie"
-    return Standing(
-        n, leaders, [line for line in ranked if not any(line is each for each in leaders)], verdict
-    )
+        verdict = "tie" if count > 1 else f"best of {len(ranked)}"
+    return Standing(n, ranked[:count], ranked[count:], verdict)
 
 
 def answers(table: Table, palette: Palette) -> dict[str, Entry]:
@@ -69,14 +70,17 @@ def answers(table: Table, palette: Palette) -> dict[str, Entry]:
     score = lead = cost = floor = Entry("")
     if best and best.error is not None:
         score = Entry(text.error_text(best), f"at n={top.n}", value=best.error)
-        is_shipped = isinstance(best.results[0], ShippedResult)
-        cost = replace(number(text.seconds, best.fit_seconds), detail="on our machine" * is_shipped)
+        whose = [top.leaders[0].label] * (len(top.leaders) > 1)
+        whose += ["on our machine"] * isinstance(best.results[0], ShippedResult)
+        cost = replace(number(text.seconds, best.fit_seconds), detail=", ".join(whose))
         if top.behind and (error := top.behind[0].cells[top.n].error) is not None:
-            ratio, gap = error / max(best.error, ROUNDING_ERROR), abs(error - best.error)
-            margin, value = (
-                (text.times(ratio), ratio) if table.metric.is_error else (text.value(table.metric, gap), gap)
-            )
-            lead = Entry(margin, f"{top.behind[0].label}, at {text.value(table.metric, error)}", value=value)
+            rival = f"{top.behind[0].label}, at {text.value(table.metric, error)}"
+            if not table.metric.is_error:
+                lead = replace(
+                    number(partial(text.value, table.metric), abs(error - best.error)), detail=rival
+                )
+            elif best.error > ROUNDING_ERROR:  # a ratio to rounding error would mean nothing
+                lead = replace(number(text.times, error / best.error), detail=rival)
         if table.floor:
             distance = f"the best has {text.times(best.error / table.floor, 2)} that"
             floor = Entry(f"≈{text.percent(table.floor, 2)}", distance, value=table.floor)
@@ -168,22 +172,13 @@ def cost_sheet(title: str, table: Table) -> Sheet:
     return _filled(f"{title}: {table.metric.title} and cost at each model's largest n", rows, notes)
 
 
-def score_records(table: Table) -> list[dict[str, Any]]:
-    """The stored scores of each model's predictions, at its largest n."""
-    return [
-        {"model": line.label, "n": (n := max(line.cells))}
-        | {name: line.cells[n].mean_of(name) for name in _SCORES}
-        for line in table.lines
-    ]
-
-
 def scores_sheet(title: str, table: Table) -> Sheet:
-    """The `score_records`, for readers."""
-    rows = [
-        {"model": Entry(row["model"]), "n": number(str, row["n"])}
-        | {METRICS[name].title: number(partial(text.value, METRICS[name]), row[name]) for name in _SCORES}
-        for row in score_records(table)
-    ]
+    """The stored scores of each model's predictions, at its largest n."""
+    rows = []
+    for line in table.lines:
+        cell = line.cells[n := max(line.cells)]
+        scores = {each.title: number(partial(text.value, each), cell.mean_of(each.name)) for each in _SCORES}
+        rows.append({"model": Entry(line.label), "n": number(str, n)} | scores)
     return _filled(f"{title}: scores at each model's largest n", rows, [])
 
 
@@ -243,30 +238,13 @@ def provenance_sheet(title: str, table: Table) -> Sheet:
     return _filled(f"{title}: provenance", rows, notes, text_columns=len(rows[0]))
 
 
-def trial_records(table: Table) -> list[dict[str, Any]]:
+def provenance_records(table: Table) -> list[dict[str, Any]]:
     """A row for each trial, so that every mean in the report can be recomputed."""
     return [
-        {
-            "model": line.label,
-            "n": (trial := result.trial).n,
-            "seed": trial.seed,
-            "noise": trial.noise,
-            "label_noise": trial.label_noise,
-            "augment": trial.is_augmented,
-            "metric": table.metric.name,
-            "error": result.errors.get(table.metric.name),
-            "failure": result.failure,
-            "fit_seconds": None if result.failure else result.fit_seconds,
-            "test_samples": None if result.failure else result.test_samples,
-            "choice": result.choice,
-            "settings": _settings(line),
-            "version": trial.version,
-            "package_version": result.package_version,
-            "origin": _origin(result),
-            "dataset": trial.data.file,
-            "data": trial.data.checksum,
-            "trial": trial.name,
-        }
+        trial_record(table, line, result)
+        | {"test_samples": result.test_samples, "settings": _settings(line), "origin": _origin(result)}
+        | {"package_version": result.package_version, "data": table.data.checksum, "trial": result.trial.name}
+        | dict.fromkeys(["fit_seconds", "predict_seconds", "test_samples"] if result.failure else [])
         for line in table.lines
         for result in results_of([line])
     ]

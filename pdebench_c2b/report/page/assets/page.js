@@ -9,7 +9,7 @@ const INK = getComputedStyle(document.body).color;
 function showView() {
   const [views, name] = [all("main"), location.hash.slice(1)];
   // "#heat" leads to the first experiment on heat.
-  const shown = views.find((each) => each.dataset.view === name) ?? views.find((each) => each.dataset.view.startsWith(`${name}-`)) ?? views[0];
+  const shown = views.find((each) => each.dataset.view === name) ?? views.find((each) => each.dataset.problem === name) ?? views[0];
   for (const view of views) view.hidden = view !== shown;
   for (const link of all("nav a")) link.ariaCurrent = link.dataset.problem === shown.dataset.problem ? "page" : null;
   scrollTo(0, 0);
@@ -56,7 +56,7 @@ function axis({ label, is_log, unit, ticks }, decades = 0) {
   if (!is_log || decades < 0.9) return { ...layout, minorloglabels: "complete" };
   // Plotly would crowd in a tick for every digit.
   const rounds = Array.from({ length: 90 }, (_, at) => +`${[1, 2, 5][at % 3]}e${Math.floor(at / 3) - 20}`);
-  return decades < 3.2 ? { ...layout, tickvals: rounds } : { ...layout, dtick: Math.ceil(decades / 9) };
+  return decades < 3.4 ? { ...layout, tickvals: rounds } : { ...layout, dtick: Math.ceil(decades / 9) };
 }
 
 function draw(element) {
