@@ -18,5 +18,7 @@ MODELS = Registry(
         "auto": "auto:Auto",
         "local-net": "auto:LocalNet",
         "gauss-newton": "physics.gauss_newton:GaussNewton",
+        "total-variation": "physics.total_variation:TotalVariation",
+        "auto-physics": "physics.auto_physics:AutoPhysics",
     },
 )

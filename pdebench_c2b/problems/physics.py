@@ -2,15 +2,26 @@
 
 import contextlib
 import copy
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.core.limits import require_memory
 from pdebench_c2b.problems.base import Problem, checked_values
+from pdebench_c2b.problems.derivatives import as_operator, one_field
+from pdebench_c2b.solvers.linearization import Linearization
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+_DIFFERENCE = 1e-4
+"""Of a field's largest value: far above the tolerance of an iterative solver, and far below any curvature."""
 
 
 class Physics:
@@ -43,31 +54,91 @@ class Physics:
 
     def forward(self, fields: Any) -> Any:
         """The observations (batch, *sensors) of `fields` (batch, *mesh). A tensor gives a differentiable tensor."""
-        fields = self._checked(fields)
-        fine = self._spline.positive(fields)[0]
+        if hasattr(fields, "requires_grad"):
+            from pdebench_c2b.problems.autograd import through
+
+            return through(fields, self.forward, self.linearized)
+        fine = self._spline.positive(self._checked(fields))[0]
         self._count[0] += len(fields)
-        if not isinstance(fine, np.ndarray):
-            if fine.requires_grad:
-                fine.register_hook(self._count_gradient)
-            return self._problem.forward(fine)
         shape = len(fields), *self.observation_grid.shape
         return checked_values(self._problem.forward(fine), shape, f"{type(self._problem).__name__}.forward")
+
+    def linearized(self, fields: Array) -> Linearization:
+        """The `value` at `fields` (batch, *mesh), with `push` and `pull` for their Jacobians and transposes.
+
+        A problem without derivatives gets finite differences, so that a first `pull` costs a solve for each cell.
+        """
+        fields = self._checked(fields)
+        if not self._problem.has_derivatives:
+            return self._differenced(fields)
+        spline = self._spline
+        fine, is_raised, lowest = spline.positive(fields)
+        self._count[0] += len(fields)
+        inner, samples = self._problem.linearized(fine), np.arange(len(fields))
+        is_raised = is_raised[:, None]
+
+        def push(directions: Array) -> Array:
+            self._count[0] += math.prod(directions.shape[:2])
+            changes = _by_column(spline, directions)
+            if is_raised.any():
+                floors = directions.reshape(*directions.shape[:2], -1)[samples, :, lowest] / 2
+                changes = np.where(is_raised, floors.reshape(*floors.shape, *[1] * (fine.ndim - 1)), changes)
+            return inner.push(changes)
+
+        def pull(cotangents: Array) -> Array:
+            self._count[0] += math.prod(cotangents.shape[:2])
+            gradients, leading = inner.pull(cotangents), cotangents.shape[:2]
+            if not is_raised.any():
+                return _by_column(spline.transposed, gradients)
+            coarse = _by_column(spline.transposed, gradients * ~is_raised).reshape(*leading, -1)
+            coarse[samples, :, lowest] += (gradients * is_raised).reshape(*leading, -1).sum(axis=2) / 2
+            return coarse.reshape(*leading, *fields.shape[1:])
+
+        return Linearization(fields, inner.value, pull, push)
+
+    def jacobian(self, field: Array) -> "LinearOperator":
+        """The derivative at one `field` (*mesh), from the flat field to the flat observation, with its transpose."""
+        return as_operator(self.linearized(one_field(field, self.target_grid)))
+
+    def _differenced(self, fields: Array) -> Linearization:
+        value = self.forward(fields)
+
+        def push(directions: Array) -> Array:
+            changes = np.empty((*directions.shape[:2], *value.shape[1:]))
+            for sample, (field, columns) in enumerate(zip(fields, directions, strict=True)):
+                sizes = np.abs(columns).reshape(len(columns), -1).max(axis=1)
+                steps = _DIFFERENCE * (np.abs(field).max() or 1) / np.where(sizes > 0, sizes, 1)
+                moved = self.forward(field + (columns.T * steps).T)
+                changes[sample] = ((moved - value[sample]).T / steps).T
+            return changes
+
+        @functools.cache
+        def transposes() -> Array:
+            cells, sensors = self.target_grid.size, self.observation_grid.size
+            require_memory(
+                16 * cells * (cells + len(fields) * sensors), "Differencing", "give the problem an adjoint"
+            )
+            units = np.eye(cells).reshape(cells, *fields.shape[1:])
+            return push(np.broadcast_to(units, (len(fields), *units.shape))).reshape(-1, cells, sensors)
+
+        def pull(cotangents: Array) -> Array:
+            leading = cotangents.shape[:2]
+            return (cotangents.reshape(*leading, -1) @ transposes().mT).reshape(*leading, *fields.shape[1:])
+
+        return Linearization(fields, value, pull, push)
 
     def _discretize(self, fineness: float, degree: int) -> None:
         self._problem = _rescaled(self._original, fineness)
         self._spline = _Spline(self.target_grid, self._problem.mesh_grid(self._problem.resolution), degree)
 
-    def _checked(self, fields: Any) -> Any:
-        fields = fields if hasattr(fields, "requires_grad") else np.asarray(fields, dtype=float)
-        if tuple(fields.shape[1:]) != self.target_grid.shape:
+    def _checked(self, fields: Array) -> Array:
+        fields = np.asarray(fields, dtype=float)
+        if fields.shape[1:] != self.target_grid.shape:
             raise BenchError(
                 f"The physics takes fields on the target's mesh, batch × {self.target_grid}, "
-                f"not of shape {tuple(fields.shape)}."
+                f"not of shape {fields.shape}."
             )
         return fields
-
-    def _count_gradient(self, gradient: Any) -> None:
-        self._count[0] += len(gradient)
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={getattr(self._problem, name)}" for name in self._problem.refinable)
@@ -90,7 +161,7 @@ def _rescaled(problem: Problem, fineness: float) -> Problem:
 
 
 class _Spline:
-    """Interpolation from one grid to another, as a matrix along each axis. It takes arrays or tensors."""
+    """Interpolation from one grid to another, as a matrix along each axis."""
 
     def __init__(self, source: Grid, goal: Grid, degree: int) -> None:
         lines = [(Grid(ours), Grid(theirs)) for ours, theirs in zip(source.axes, goal.axes, strict=True)]
@@ -102,27 +173,48 @@ class _Spline:
         # Splines need whole lines, so a cell outside the mask reads the nearest one inside.
         cells = np.arange(source.size).reshape(1, *source.shape)
         self.nearest = None if source.mask is None else source.resample(cells, Grid(*source.axes), 0).ravel()
-        self.inside = goal.masked(np.ones(goal.shape))
+        self.inside = goal.mask
 
-    def __call__(self, fields: Any) -> Any:
+    def __call__(self, fields: Array) -> Array:
         if self.nearest is not None:
-            fields = fields.reshape(len(fields), -1)[:, self.nearest].reshape(fields.shape)
+            fields = fields.reshape(len(fields), len(self.nearest))[:, self.nearest].reshape(fields.shape)
         for position, matrix in self.matrices.items():
-            fields = (fields.swapaxes(position, -1) @ _like(fields, matrix)).swapaxes(position, -1)
-        return fields * _like(fields, self.inside)
+            fields = _along(position, fields, matrix)
+        return self._masked(fields)
 
-    def positive(self, fields: Any) -> tuple[Any, Any]:
-        """The interpolated fields, and where they were raised: a positive one stays above half its least value.
+    def transposed(self, gradients: Array) -> Array:
+        gradients = self._masked(gradients)
+        for position, matrix in self.matrices.items():
+            gradients = _along(position, gradients, matrix.T)
+        if self.nearest is None:
+            return gradients
+        totals = np.zeros((len(self.nearest), len(gradients)))
+        np.add.at(totals, self.nearest, gradients.reshape(len(gradients), -1).T)
+        return totals.T.reshape(gradients.shape)
 
-        A spline overshoots beside a jump, and a solver would refuse a negative conductivity.
+    def positive(self, fields: Array) -> tuple[Array, Array, Array]:
+        """The interpolated fields, where they were raised, and the flat index of each field's least value.
+
+        A spline overshoots beside a jump, and a solver would refuse a negative conductivity. So a positive field
+        is raised to half its least value.
         """
         fine, flat = self(fields), fields.reshape(len(fields), math.prod(fields.shape[1:]))
-        flat = flat if self.nearest is None else flat[:, self.nearest]
-        floor = flat[np.arange(len(flat)), flat.argmin(1)].reshape(-1, *[1] * (fine.ndim - 1)) / 2
-        floor = floor * _like(fields, self.inside)
+        lowest = flat.argmin(1) if self.nearest is None else self.nearest[flat[:, self.nearest].argmin(1)]
+        floor = self._masked(flat[np.arange(len(flat)), lowest].reshape(-1, *[1] * (fine.ndim - 1)) / 2)
         is_raised = (fine < floor) & (floor > 0)
-        return fine + is_raised * (floor - fine), is_raised
+        return fine + is_raised * (floor - fine) if is_raised.any() else fine, is_raised, lowest
+
+    def _masked(self, fields: Array) -> Array:
+        return fields if self.inside is None else fields * self.inside
 
 
-def _like(fields: Any, constant: Array) -> Any:
-    return constant if isinstance(fields, np.ndarray) else fields.new_tensor(constant)
+def _along(position: int, fields: Array, matrix: Array) -> Array:
+    if position == fields.ndim - 1:
+        return fields @ matrix
+    return (matrix.T @ fields.swapaxes(position, -2)).swapaxes(position, -2)
+
+
+def _by_column(apply: Callable[[Array], Array], vectors: Array) -> Array:
+    """A map of batches, applied to (batch, columns, ...)."""
+    images = apply(vectors.reshape(-1, *vectors.shape[2:]))
+    return images.reshape(*vectors.shape[:2], *images.shape[1:])

@@ -176,7 +176,8 @@ def test_the_files_of_format_version_1_open_whole():
 def test_each_models_checkpoint_of_format_version_1_predicts_as_it_did(path, tmp_path):
     if path.stem == "fno":
         pytest.importorskip("neuralop")
+    tolerance = 1e-4 if path.stem == "gauss-newton" else 1e-5  # its derivatives were finite differences
     with np.load(path.with_name("predictions.npz")) as kept:
         for each in path, c2b.load_checkpoint(path).save(tmp_path / "again.safetensors"):
             prediction = c2b.load_checkpoint(each).predict(kept["observation"])
-            np.testing.assert_allclose(prediction, kept[path.stem], rtol=1e-5, atol=1e-6)
+            np.testing.assert_allclose(prediction, kept[path.stem], rtol=tolerance, atol=1e-6)

@@ -47,7 +47,7 @@ def test_a_reloaded_model_predicts_identically(model, small_files, small, tmp_pa
     "case", ["one sample", "two samples", "constant sensors", "constant targets", "zero targets"]
 )
 def test_degenerate_data_gives_a_sensible_answer(model, small, case):
-    if model["name"] == "gauss-newton":
+    if ModelSpec.of(model).knows_the_pde:
         pytest.skip("its data must solve the PDE")
     if (model["name"], model.get("recipe")) == ("deeponet", "plain") and "sample" in case:
         pytest.skip("its trunk must learn the mean field, which takes more than a few steps")
@@ -65,7 +65,7 @@ def test_degenerate_data_gives_a_sensible_answer(model, small, case):
 
 
 def test_units_change_nothing(model, small):
-    if model["name"] == "gauss-newton":
+    if ModelSpec.of(model).knows_the_pde:
         pytest.skip("the PDE fixes its units")
     data, predictions = small("elliptic-mesh10"), []
     for sensors, targets in (1, 1), (2.0**-40, 2.0**40):

@@ -11,20 +11,23 @@ from pdebench_c2b.core.settings import settings_of
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.layout import Provenance
 from pdebench_c2b.models.classical.linear import Ridge
-from pdebench_c2b.models.physics.gauss_newton import GaussNewton, fit_misfit, whitened
+from pdebench_c2b.models.physics.gauss_newton import GaussNewton
+from pdebench_c2b.models.physics.misfit import fit_misfit, whitened
 from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.problems.burgers import Burgers
+from pdebench_c2b.problems.physics import Physics
 
 
-def sampled(name, count, mesh, noise=0.0, **settings):
-    problem, rng = PROBLEMS.find(name).cls(**settings), np.random.default_rng(2)
-    latent = np.array([problem.draw(rng) for _ in range(count + 4)])
+def sampled(cls, count, mesh, noise=0.0, tested=4, **settings):
+    problem = (PROBLEMS.find(cls).cls if isinstance(cls, str) else cls)(**settings)
+    rng = np.random.default_rng(2)
+    latent = np.array([problem.draw(rng) for _ in range(count + tested)])
     observation = problem.observe(latent)
     sizes = np.sqrt(np.mean(observation**2, axis=tuple(range(1, observation.ndim)), keepdims=True))
     observation += noise * sizes * rng.standard_normal(observation.shape)
-    provenance = Provenance(name, "generated", mesh, settings_of(problem))
-    grids = problem.sensor_grid(), problem.mesh_grid(mesh)
-    return Dataset(provenance, *grids, (), count, 4, observation, problem.target(latent, mesh))
+    provenance = Provenance(problem.name, "generated", mesh, settings_of(problem), noise=noise)
+    grids, target = (problem.sensor_grid(), problem.mesh_grid(mesh)), problem.target(latent, mesh)
+    return Dataset(provenance, *grids, (), count, tested, observation, target, physics=Physics(problem, mesh))
 
 
 def error(model, data):
@@ -40,7 +43,7 @@ def burgers():
 def test_a_linear_problem_gives_the_gaussian_posterior_mean():
     data = sampled("heat", 64, 33, noise=0.2, resolution=66, sensors=16)
     model, observed = GaussNewton(weight=2).fit(data), data.test.observation[0]
-    state, coarse = model.state, PROBLEMS.find("heat").cls(resolution=33, sensors=16)
+    state, coarse = model.state, PROBLEMS.find("heat").cls(resolution=33, sensors=16, steps=12)
     slopes, modes = coarse.forward(state["basis"]), state["misfit.modes"]
     size = np.sqrt(np.mean(observed**2))
     root = (np.eye(16) - modes.T * state["misfit.damping"] @ modes) / state["misfit.floor"] / size
@@ -76,14 +79,14 @@ def test_a_step_that_the_solver_cannot_follow_is_rejected(burgers, monkeypatch):
 
     def failing(self, field):
         calls.append(len(field))
-        if len(calls) in (2, 3):  # the first batch of trial steps, and then the boldest of them alone
+        if len(calls) in (1, 2):  # the first batch of trial steps, and then the boldest of them alone
             raise ConvergenceError("too steep")
         return forward(self, field)
 
     expected = model.predict(burgers.test.observation[:1])
     monkeypatch.setattr(Burgers, "forward", failing)
     np.testing.assert_allclose(model.predict(burgers.test.observation[:1]), expected, atol=0.02)
-    assert calls[2] == 1
+    assert calls[:2] == [8, 1]
 
 
 @pytest.mark.parametrize(
@@ -114,9 +117,37 @@ def test_one_or_two_samples_are_enough_to_run(burgers, count):
 @pytest.mark.parametrize(
     "change", [{"origin": "imported"}, {"problem": "user-burgers"}, {"problem": "os:getcwd"}]
 )
-def test_only_built_in_problems_are_resolved(burgers, change):
+def test_without_physics_only_built_in_problems_are_resolved(burgers, change):
     with pytest.raises(BenchError, match="built-in problem"):
-        GaussNewton().fit(replace(burgers, provenance=replace(burgers.provenance, **change)))
+        GaussNewton().fit(replace(burgers, physics=None, provenance=replace(burgers.provenance, **change)))
+
+
+def test_a_built_in_problem_needs_no_physics(burgers):
+    assert error(GaussNewton(), replace(burgers, physics=None)) == error(GaussNewton(), burgers)
+
+
+def test_a_users_problem_without_an_adjoint_is_inverted_by_differences(burgers):
+    class Mine(Burgers):
+        def forward(self, field):
+            return super().forward(field)
+
+    physics = Physics(Mine(**burgers.provenance.settings), 32)
+    mine = replace(burgers, physics=physics, provenance=replace(burgers.provenance, problem="mine"))
+    assert error(GaussNewton(), mine) == pytest.approx(error(GaussNewton(), burgers), rel=0.02)
+
+
+def test_draws_cover_the_truth_and_cost_no_further_solve():
+    data = sampled(
+        "burgers", 256, 32, noise=0.01, tested=96, resolution=96, sensors=16, modes=8, viscosity=0.02
+    )
+    model, test = GaussNewton().fit(data), data.test
+    model.predict(test.observation)
+    solves = data.physics.solves
+    draws = np.sort(
+        np.concatenate([model.sample(each, 39) for each in np.split(test.observation, 2)]), axis=1
+    )
+    assert data.physics.solves == solves
+    assert 0.85 < np.mean((draws[:, 1] <= test.target) & (test.target <= draws[:, -2])) < 0.95
 
 
 def test_a_part_of_the_domain_is_refused(burgers):

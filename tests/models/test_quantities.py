@@ -26,7 +26,7 @@ Linear = c2b.from_torch(
 )
 
 
-@pytest.fixture(params=[*(name for name in MODELS.built_in if name != "gauss-newton"), Linear])
+@pytest.fixture(params=[*(name for name in MODELS.built_in if not ModelSpec.of(name).knows_the_pde), Linear])
 def build(request):
     if request.param == "fno" and not importlib.util.find_spec("neuralop"):
         pytest.skip("needs neuraloperator")

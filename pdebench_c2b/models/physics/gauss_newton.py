@@ -1,196 +1,123 @@
 """Classical regularized inversion through the forward map."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
 
-from pdebench_c2b.core.errors import BenchError, ConvergenceError
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import MAX_SAMPLES
-from pdebench_c2b.core.settings import Range, configure
-from pdebench_c2b.models.base import Regressor, Rows, State, part, prefixed
-from pdebench_c2b.models.numerics.linalg import blocks, principal_components, spread_rows
-from pdebench_c2b.models.numerics.meshes import moved
+from pdebench_c2b.core.settings import Range
+from pdebench_c2b.models.base import Rows, State, part, prefixed, units_of
+from pdebench_c2b.models.numerics.linalg import principal_components, spread_rows
+from pdebench_c2b.models.numerics.spread import evidence
 from pdebench_c2b.models.numerics.validation import representatives
-from pdebench_c2b.problems import PROBLEMS, Problem
+from pdebench_c2b.models.physics.base import Calibrated, attempted, bounds_of, solved, split_judges
+from pdebench_c2b.models.physics.misfit import best_degree, fit_misfit, sizes_of, whitened
+from pdebench_c2b.problems.physics import Physics
 
 _MOST_SAMPLES = 1024
-_MOST_SOLVER_POINTS = 2**16
-_DIFFERENCE = 1e-2
-"""In prior deviations: far above the tolerance of an iterative solver, and far below any curvature."""
 _DAMPINGS = 8
-
-_FLOORS = 10.0 ** np.arange(2, -8.1, -0.25)
-"""Relative to the mean variance."""
 
 
 @dataclass(eq=False)
-class GaussNewton(Regressor):
+class GaussNewton(Calibrated):
     """The most probable unknown under a Gaussian prior, by Levenberg–Marquardt steps on a coarser solver.
 
-    The training samples give the prior, its bounds and the statistics of noise and model error.
+    x = x̄ + Bz, where z minimizes ‖Γ^(−½)(y − F(x) − μ)‖² + weight · ‖z‖². The training samples give the prior's
+    mean x̄ and basis B, and the mean μ and covariance Γ of the noise and the solver's error together.
     """
 
-    knows_the_pde: ClassVar[bool] = True
+    version: ClassVar[int] = 2
 
     modes: Annotated[int, Range(ge=1, le=1024)] = 128
-    """The most principal components of the prior; each costs one solve in every iteration."""
+    """The most principal components of the prior; each costs one tangent solve in every iteration."""
     iterations: Annotated[int, Range(ge=1, le=1000)] = 20
     weight: Annotated[float, Range(ge=1e-6, le=1e6)] = 1.0
     """Of the prior; 1 follows Bayes' rule."""
     coarsening: Annotated[float, Range(ge=0.01, le=0.9)] = 0.5
-    """The solver's resolution, as a fraction of the one that made the data."""
-    test_samples: Annotated[int, Range(ge=1, le=MAX_SAMPLES)] = 32
+    """The solver's refinable settings, as a fraction of those that made the data."""
+    test_samples: Annotated[int, Range(ge=1, le=MAX_SAMPLES)] | None = None
+    """Score only so many test samples, which leaves the row without a rank."""
 
     def _fit(self, rows: Rows, seed: int) -> State:
-        rows = rows[spread_rows(len(rows), _MOST_SAMPLES)]
-        targets, roots = rows.targets, np.sqrt(self._weights)
-        mean = targets.mean(axis=0)
-        # A basis that fitted its own samples exactly would hide the error of truncation.
-        deviations, modes = principal_components(
-            (targets - mean) * roots, min(self.modes, rows.samples * 3 // 4)
+        learners, judges = split_judges(rows, seed)
+        state = self.statistics(rows)
+        # Many cells end at a bound, so the judges' errors only carry over if the bounds are the same.
+        guesses, clues = self._inverted(
+            self.statistics(rows[learners]) | {"bounds": state["bounds"]}, rows.inputs[judges]
         )
-        coefficients = (targets - mean) * roots @ modes.T / deviations
-        basis = coefficients.T @ (targets - mean) / len(rows)
-        prior = {"mean": mean, "basis": basis, "bounds": _bounds(targets)}
+        return state | evidence(guesses, rows.targets[judges], clues)
+
+    def statistics(self, rows: Rows) -> State:
+        """The prior, and the misfit that is left at the truth."""
+        rows, grid = rows[spread_rows(len(rows), _MOST_SAMPLES)], self.layout.target_grid
+        mean, bounds = rows.targets.mean(axis=0), bounds_of(rows.targets, self.layout)
+        weighted = (rows.targets - mean) * np.sqrt(self._weights) / units_of(rows.targets, grid)
+        # A basis that fitted its own samples exactly would hide the error of truncation.
+        deviations, modes = principal_components(weighted, min(self.modes, rows.samples * 3 // 4))
+        coefficients = weighted @ modes.T / deviations
+        basis = coefficients.T @ (rows.targets - mean) / len(rows)
+
         distinct = representatives(rows.groups)  # the misfit's covariance is validated on some of them
-        inputs, coefficients = rows.inputs[distinct], coefficients[distinct]
+        inputs, fields = rows.inputs[distinct], np.clip(mean + coefficients[distinct] @ basis, *bounds)
+        degree = best_degree(self._physics, self.coarsening, fields, inputs)
+        misfits = inputs - solved(self._physics.variant(self.coarsening, degree), fields)
+        misfit = fit_misfit(misfits / sizes_of(inputs, self.layout.observation_grid))
+        return {"mean": mean, "basis": basis, "bounds": bounds, "degree": np.array([degree])} | prefixed(
+            "misfit", misfit
+        )
 
-        def misfits(degree: int, count: int | None = None) -> Array:
-            solved = self._forward(prior | {"degree": np.array([degree])})(coefficients[:count])
-            return (inputs[:count] - solved) / _sizes(inputs[:count])
+    def _inverted(self, state: State, inputs: Array) -> tuple[Array, Array]:
+        physics = self._physics.variant(self.coarsening, int(state["degree"][0]))
+        start = _linearized(physics, state, np.zeros(len(state["basis"])))  # the same for every sample
+        sizes = sizes_of(inputs, self.layout.observation_grid)
+        fields, clues = np.empty((len(inputs), len(state["mean"]))), np.empty((len(inputs), 2))
+        for row, (observed, size) in enumerate(zip(inputs, sizes, strict=True)):
+            z, cost = self._minimum(physics, state, start, observed, size)
+            fields[row], clues[row] = _fields(state, z), (cost, size.mean())
+        return fields, clues
 
-        degree = min((3, 0), key=lambda degree: np.sum(misfits(degree, 16) ** 2))
-        return prior | {"degree": np.array([degree])} | prefixed("misfit", fit_misfit(misfits(degree)))
+    def _minimum(
+        self, physics: Physics, state: State, start: tuple[Array, Array], observed: Array, size: Array
+    ) -> tuple[Array, float]:
+        """The prior's standard normal coefficients z that have the least cost, and that cost."""
+        misfit, z, (expected, slopes) = part("misfit", state), np.zeros(len(start[1])), start
 
-    def _predict(self, inputs: Array) -> Array:
-        state, forward = self.state, self._forward(self.state)
-        start = _linearized(forward, np.zeros(len(state["basis"])))  # the same for every sample
-        coefficients = np.array([self._invert(forward, start, each) for each in inputs])
-        return np.clip(state["mean"] + coefficients @ state["basis"], *state["bounds"])
+        def residuals(expected: Array) -> Array:
+            return whitened(misfit, (observed - expected) / size - misfit["mean"])
 
-    def _invert(
-        self, forward: Callable[[Array], Array], start: tuple[Array, Array], observed: Array
-    ) -> Array:
-        """Minimize ‖whitened misfit‖² + weight · ‖z‖² over the prior's standard normal coefficients z."""
-        misfit, size = part("misfit", self.state), _sizes(observed[None])[0]
-        z, (solved, slopes) = np.zeros(len(start[1])), start
+        def costs(z: Array, expected: Array) -> Array:
+            return np.sum(residuals(expected) ** 2, axis=-1) + self.weight * np.sum(z**2, axis=-1)
 
-        def residuals(solved: Array) -> Array:
-            return whitened(misfit, (observed - solved) / size - misfit["mean"])
-
-        def cost(z: Array, solved: Array) -> Array:
-            return np.sum(residuals(solved) ** 2, axis=-1) + self.weight * np.sum(z**2, axis=-1)
-
-        def trial_costs(trials: Array) -> Array:
-            try:
-                return cost(trials, forward(trials))
-            except ConvergenceError:  # a wild step that the solver cannot follow is only a bad one
-                return np.hstack([trial_costs(each[None]) if len(trials) > 1 else np.inf for each in trials])
-
+        cost = float(costs(z, expected))
         for iteration in range(self.iterations):
             if iteration:
-                solved, slopes = _linearized(forward, z)
+                expected, slopes = _linearized(physics, state, z)
             jacobian = whitened(misfit, slopes / size)
             curvatures, directions = np.linalg.eigh(jacobian @ jacobian.T)
-            descent = (jacobian @ residuals(solved) - self.weight * z) @ directions
+            descent = (jacobian @ residuals(expected) - self.weight * z) @ directions
             # Every damping is tried at once, as the solvers take a batch for the price of one system.
             dampings = np.geomspace(self.weight, self.weight + curvatures.max(initial=0), _DAMPINGS)
             trials = z + (descent / (np.maximum(curvatures, 0) + dampings[:, None])) @ directions.T
-            costs, current = trial_costs(trials), cost(z, solved)
-            if not costs.min() < current:
+            tried = np.nan_to_num(costs(trials, attempted(physics, _fields(state, trials))), nan=np.inf)
+            if not tried.min() < cost:
                 break
-            z = trials[costs.argmin()]
-            if costs.min() > 0.99 * current:
+            z, cost, before = trials[tried.argmin()], tried.min(), cost
+            if cost > 0.99 * before:
                 break
-        return z
-
-    def _forward(self, state: State) -> Callable[[Array], Array]:
-        """From the prior's coefficients to flat observations, on the coarse solver."""
-        problem, size = self._coarse_problem(), self.layout.observation_grid.size
-        grid = problem.mesh_grid(problem.resolution)
-        functions = moved(
-            np.vstack([state["mean"], state["basis"]]), self.layout.target_grid, grid, state["degree"][0]
-        )
-
-        def forward(coefficients: Array) -> Array:
-            solved = np.empty((len(coefficients), size))
-            for block in blocks(len(coefficients), 256):
-                fields = np.clip(functions[0] + coefficients[block] @ functions[1:], *state["bounds"])
-                solved[block] = problem.forward(fields.reshape(-1, *grid.shape)).reshape(-1, size)
-            return solved
-
-        return forward
-
-    def _coarse_problem(self) -> Problem:
-        source = self.layout.provenance
-        # Only built-in names are resolved, so that no file can name code to run.
-        if source.origin != "generated" or source.problem not in PROBLEMS.built_in:
-            raise BenchError(
-                f"gauss-newton needs the forward map of a built-in problem, and {source.problem!r} is "
-                "imported data or a problem of your own; choose a learned model."
-            )
-        problem: Problem = configure(PROBLEMS.find(source.problem).cls, source.settings, source.problem)
-        is_whole = problem.mesh_grid(source.mesh).matches(self.layout.target_grid)
-        if not is_whole or not problem.sensor_grid().matches(self.layout.observation_grid):
-            raise BenchError("gauss-newton needs the problem's own sensors and its whole domain.")
-        resolution = max(4, int(self.coarsening * problem.resolution))
-        if resolution >= problem.resolution:
-            raise BenchError("gauss-newton needs a coarser solver than the data's; raise their resolution.")
-        if problem.mesh_grid(resolution).size > _MOST_SOLVER_POINTS:
-            raise BenchError(f"gauss-newton is too slow at resolution {resolution}; lower its coarsening.")
-        return replace(problem, resolution=resolution)
+        return z, cost
 
 
-def _linearized(forward: Callable[[Array], Array], z: Array) -> tuple[Array, Array]:
-    """The observation at `z`, and its derivative along each coefficient."""
-    solved = forward(np.vstack([z, z + _DIFFERENCE * np.eye(len(z))]))
-    return solved[0], (solved[1:] - solved[0]) / _DIFFERENCE
+def _fields(state: State, z: Array) -> Array:
+    return np.clip(state["mean"] + z @ state["basis"], *state["bounds"])
 
 
-def _sizes(inputs: Array) -> Array:
-    """Noise and model error both grow with an observation's root mean square."""
-    sizes = np.sqrt(np.mean(inputs**2, axis=1, keepdims=True))
-    return np.where(sizes > 0, sizes, 1)
-
-
-def _bounds(targets: Array) -> Array:
-    """The range of the samples, widened by as much as their extremes vary. A positive unknown stays so."""
-    lowest, highest = targets.min(axis=1), targets.max(axis=1)
-    low = lowest.min() - 3 * lowest.std()
-    return np.array(
-        [max(low, lowest.min() / 4) if lowest.min() > 0 else low, highest.max() + 3 * highest.std()]
+def _linearized(physics: Physics, state: State, z: Array) -> tuple[Array, Array]:
+    """The flat observation at `z`, and its derivative along each coefficient."""
+    field, (low, high), shape = _fields(state, z), state["bounds"], physics.target_grid.shape
+    linear = physics.linearized(field.reshape(1, *shape))
+    directions = state["basis"] * ((low < field) & (field < high))
+    return linear.value.ravel(), linear.push(directions.reshape(1, len(z), *shape)).reshape(
+        len(z), linear.value.size
     )
-
-
-def fit_misfit(misfits: Array) -> State:
-    """A Gaussian model of noise and model error together: Kaipio and Somersalo's approximation error approach.
-
-    Its covariance is that of the `misfits` (sample, sensor), plus the floor that held-out samples find likeliest.
-    """
-    mean = misfits.mean(axis=0) if len(misfits) > 1 else np.zeros(misfits.shape[1])
-    centred = misfits - mean
-    variance = max(np.mean(centred**2), 1e-24)
-    kept, held_out = np.split(centred, [len(centred) - len(centred) // 4])
-    deviations, modes = principal_components(kept)
-    along = np.sum((held_out @ modes.T) ** 2, axis=0)
-    across, others = max(np.sum(held_out**2) - along.sum(), 0), misfits.shape[1] - len(modes)
-
-    def surprise(share: float, floor: float) -> float:
-        variances = share * deviations**2 + floor
-        volume = np.log(variances).sum() + others * np.log(floor)
-        return len(held_out) * volume + np.sum(along / variances) + across / floor
-
-    choices = [(share, floor * variance) for share in (1, 0.3, 0.1, 0.01, 0) for floor in _FLOORS]
-    share, floor = min(choices, key=lambda choice: surprise(*choice)) if len(held_out) else (0, variance)
-    deviations, modes = principal_components(centred)
-    damping = 1 - np.sqrt(floor / (share * deviations**2 + floor))
-    return {"mean": mean, "modes": modes, "damping": damping, "floor": np.array([floor**0.5])}
-
-
-def whitened(state: State, differences: Array) -> Array:
-    """Differences between observations, in units of the misfit's deviation."""
-    damped = (differences @ state["modes"].T * state["damping"]) @ state["modes"]
-    return (differences - damped) / state["floor"]
