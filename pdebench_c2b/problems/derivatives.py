@@ -3,6 +3,7 @@
 Nothing here imports torch unless a caller or the problem already uses it.
 """
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -16,7 +17,6 @@ from pdebench_c2b.core.errors import BenchError, blamed_on
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.solvers.linearization import Linearization, LinearMap, jacobian_by_rows
 
-_FORMS = ("linearized", "adjoint", "forward")
 _STEPS = 10.0 ** -np.arange(1, 7)
 # Iterative solvers stop near 1e-8, and a small step divides that noise. A wrong term is off by far more.
 _DOT_PRODUCT_LIMIT, _SLOPE_LIMIT = 1e-4, 1e-3
@@ -27,11 +27,11 @@ def connect(cls: Any) -> None:
 
     A derivative belongs to the `forward` that it was written for, so a class that overrides `forward` inherits none.
     """
-    writer = next(each for each in cls.__mro__ if vars(each).keys() & {*_FORMS})
-    given = vars(writer)
-    is_connected = writer is not cls and "has_derivatives" in given and "uses_torch" not in vars(cls)
+    writer = next(each for each in cls.__mro__ if _methods(each))
+    is_connected = writer is not cls and "has_derivatives" in vars(writer) and "uses_torch" not in vars(cls)
     if is_connected or getattr(cls.forward, "__isabstractmethod__", False):
         return
+    given = _methods(writer)
     written = next(vars(each)["forward"] for each in cls.__mro__ if "forward" in vars(each))
     written = getattr(written, "as_written", written)
     linearized = given.get("linearized", refuse)
@@ -39,10 +39,19 @@ def connect(cls: Any) -> None:
         linearized = _from_torch(written)
     elif "adjoint" in given and "linearized" not in given:
         linearized = _from_adjoint(written, given["adjoint"])
+    methods = {"forward": _for_any_array(written, linearized, cls.uses_torch), "linearized": linearized}
     if "adjoint" not in given or "uses_torch" in vars(cls):
-        cls.adjoint = lambda self, field, cotangent: linearized(self, field).pull(cotangent)
-    cls.forward = _for_any_array(written, linearized, cls.uses_torch)
-    cls.linearized, cls.has_derivatives = linearized, linearized is not refuse
+        methods["adjoint"] = lambda self, field, cotangent: linearized(self, field).pull(cotangent)
+    for name, method in methods.items():
+        if callable(getattr(cls, name)):  # otherwise it is a setting of that name
+            setattr(cls, name, method)
+    cls.has_derivatives = linearized is not refuse
+
+
+def _methods(cls: type) -> dict[str, Any]:
+    """Those of the three related methods that `cls` itself defines."""
+    names = vars(cls).keys() & {"forward", "adjoint", "linearized"}
+    return {name: vars(cls)[name] for name in names if callable(getattr(cls, name))}
 
 
 def refuse(problem: object, fields: Array) -> Linearization:
@@ -164,17 +173,19 @@ def check_derivatives(problem: Any, fields: Array | None = None) -> DerivativeCh
     if linear.value.shape != np.shape(value) or not norm(linear.value - value) <= 1e-6 * norm(value):
         raise BenchError(f"{name}.linearized has another value than {name}.forward.")
     # A coefficient that is positive has to stay so.
-    direction = rng.uniform(-1, 1, fields.shape) * (
-        fields if fields.min() > 0 else np.abs(fields).max() or 1.0
-    )
+    scale = fields if fields.min() >= 0 and fields.any() else np.abs(fields).max() or 1.0
+    direction = scale * rng.uniform(-1, 1, fields.shape)
     cotangent = rng.standard_normal(linear.value.shape)
     change, gradient = linear.push(direction), linear.pull(cotangent)
     size = norm(change) or np.finfo(float).eps
     gap = abs(np.vdot(cotangent, change) - np.vdot(gradient, direction)) / size
-    ahead, behind = ([problem.forward(fields + sign * h * direction) for h in _STEPS] for sign in (1, -1))
-    remainders = [norm(there - value - h * change) / size for h, there in zip(_STEPS, ahead, strict=True)]
-    errors = [norm((a - b) / (2 * h) - change) / size for h, a, b in zip(_STEPS, ahead, behind, strict=True)]
-    check = DerivativeCheck(float(gap), _STEPS.copy(), np.array(remainders), float(min(errors)))
+    remainders, errors = np.full((2, len(_STEPS)), np.inf)
+    for k, h in enumerate(_STEPS):
+        with contextlib.suppress(BenchError):  # a long step may leave the solver's range
+            ahead, behind = (problem.forward(fields + step * direction) for step in (h, -h))
+            remainders[k] = norm(ahead - value - h * change) / size
+            errors[k] = norm((ahead - behind) / (2 * h) - change) / size
+    check = DerivativeCheck(float(gap), _STEPS.copy(), remainders, float(np.fmin.reduce(errors)))
     if not check.slope_error < _SLOPE_LIMIT:
         raise BenchError(
             f"The derivative of {name} differs from finite differences of its forward by {check.slope_error:.2g} of "

@@ -374,6 +374,35 @@ def test_a_wrong_linearization_is_caught(factors, message):
         check_derivatives(Spoiled(**SMALL["heat"]))
 
 
+def test_a_setting_may_have_the_name_of_a_method():
+    @dataclasses.dataclass(frozen=True)
+    class Born(Heat):
+        linearized: bool = False
+        adjoint: bool = True
+
+        def forward(self, field):
+            return super().forward(field) ** (1 if self.linearized else 2)
+
+    assert not Born.has_derivatives
+    assert (Born().linearized, Born().adjoint) == (False, True)
+    fields = fields_of(Born(), 1)
+    assert_near(Born().forward(fields), Born(linearized=True).forward(fields) ** 2)
+
+
+def test_a_check_passes_over_steps_that_the_solver_refuses():
+    class Fussy(WithAdjoint):
+        def adjoint(self, field, cotangent):
+            return super().adjoint(field, cotangent)
+
+        def forward(self, field):
+            if np.abs(field).max() > 1.005:
+                raise BenchError("Too hot.")
+            return super().forward(field)
+
+    check = check_derivatives(Fussy(**SMALL["heat"]), np.ones((1, 31)))
+    assert np.isinf(check.remainders).tolist() == [True, True, False, False, False, False]
+
+
 def test_a_forward_that_leaves_torch_is_refused():
     class Detached(InTorch):
         def forward(self, field):

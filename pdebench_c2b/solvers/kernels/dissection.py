@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pdebench_c2b.core.grid import Array
-from pdebench_c2b.solvers.kernels.batches import lane_empty, lane_zeros, require_room
+from pdebench_c2b.solvers.kernels.batches import lane_empty, require_room
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
 from pdebench_c2b.solvers.kernels.simd import lanes, zero
 
@@ -76,9 +76,9 @@ class Dissection:
         shared = int(levels.sum()) + (len(loaded) + len(wanted)) * sources + len(OFFSETS) * total
         require_room(words * (shared + each_solve * (1 if kept is None else solves + 1)), 0)
 
-        self._open, self._keeps = lane_zeros(int(levels.sum()), dtype=dtype), kept is not None
-        self.stencil = lane_zeros(len(OFFSETS), *shape, dtype=dtype)
-        self.loads = lane_zeros(len(loaded), sources, dtype=dtype)
+        self._open, self._keeps = _cleared(int(levels.sum()), dtype=dtype), kept is not None
+        self.stencil = _cleared(len(OFFSETS), *shape, dtype=dtype)
+        self.loads = _cleared(len(loaded), sources, dtype=dtype)
         self.factors: list[Factors] = []
 
     @staticmethod
@@ -103,10 +103,8 @@ class Dissection:
 
     def _new_factors(self) -> "Factors":
         dtype, nodes = self.stencil.dtype, len(self._fronts.rank)
-        states = lane_empty(*self._grid, self._width, dtype=dtype)
-        states.fill(0)
         return Factors(
-            states,
+            _cleared(*self._grid, self._width, dtype=dtype),
             lane_empty(self._factor_size, dtype=dtype),
             lane_empty(nodes, dtype=dtype),
             (self._fronts, self._factor_start, self._row_place),
@@ -114,6 +112,12 @@ class Dissection:
             self._is_wanted,
             self._is_kept,
         )
+
+
+def _cleared(*shape: int, dtype: DTypeLike) -> Array:
+    zeros = lane_empty(*shape, dtype=dtype)
+    zeros.fill(0)
+    return zeros
 
 
 class Factors(NamedTuple):
