@@ -16,6 +16,7 @@ from pdebench_c2b.problems import PROBLEMS
 
 NOISE = 0.01
 SEEDS = {"kernel": 3, "auto": 1}
+FEW, SEEDS_FOR_FEW = 30, 8  # with fewer samples, coverage varies much from seed to seed
 TESTED = 128
 
 
@@ -36,21 +37,29 @@ def floors(folder: Path) -> None:
 
 
 def calibration(folder: Path, model: str) -> None:
-    rows = []
+    """At the least, the middle and the largest of each problem's sizes."""
+    results = folder / "results"
+    study = {
+        "noise": NOISE,
+        "test": TESTED,
+        "workers": 1,
+        "data_dir": folder / "fewer",
+        "results_dir": results,
+    }
     for name in PROBLEMS.built_in:
         sizes = PROBLEMS.find(name).cls.sizes[::2]
-        study = {"sizes": sizes, "seeds": SEEDS[model], "noise": NOISE, "test": TESTED, "workers": 1}
-        study |= {"data_dir": folder / "fewer", "results_dir": folder / "results"}
-        coverage, crps, l1 = (
-            c2b.run(model, name, metric=metric, **study).sort_values("n").error.to_numpy()
-            for metric in ("coverage", "crps", "l1")
-        )
-        rows.append(
-            [name, ", ".join(map(str, sizes)), *(f"{each:.1%}" for each in coverage), f"{(crps / l1)[1]:.2f}"]
-        )
-    show(
-        f"Coverage of {model}", ["problem", "n", "least n", "middle n", "largest n", "CRPS / L1 error"], rows
+        c2b.run(model, name, sizes=sizes, seeds=SEEDS[model], **study)
+        if sizes[0] < FEW:
+            c2b.run(model, name, sizes=sizes[0], seeds=SEEDS_FOR_FEW, **study)
+    coverage, crps, l1 = (
+        c2b.leaderboard(results, models=model, metric=metric).set_index(["problem", "n"]).error.sort_index()
+        for metric in ("coverage", "crps", "l1")
     )
+    rows = [
+        [name, *(f"{each:.1%}" for each in coverage[name]), f"{(crps / l1)[name].mean():.2f}"]
+        for name in PROBLEMS.built_in
+    ]
+    show(f"Coverage of {model}", ["problem", "least n", "middle n", "largest n", "CRPS / L1 error"], rows)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from pdebench_c2b.models.numerics.validation import Unseen, fit_ridge, shuffled_
 
 _NETWORKS = {"local-net": local_net, "u-net": unet}
 _FEWEST_FOR_NETWORKS = 16
+"""With fewer samples, too few are left once the judges are held out."""
 _JUDGES = 4, 64
 """The fewest and the most samples that choose the blend. Between these, a tenth do."""
 _MOST_ROWS, _MOST_VALUES = 24_576, 2**26

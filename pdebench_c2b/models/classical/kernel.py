@@ -36,7 +36,9 @@ KERNELS: tuple[Callable[[Array], Array], ...] = (
 )
 _WIDTHS = (2.0**-4, 2.0**9)
 _SEARCHED_ROWS = 384
+"""The scaling and the kernel are chosen on this many, since each try takes a decomposition."""
 _MOST_EXACT_ROWS = 8192
+"""Copies and images count toward `centres` only past this. Cholesky's factor of so many takes 0.5 GB."""
 _SMALLEST_PENALTY = 1e-12
 
 

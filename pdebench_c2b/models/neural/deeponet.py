@@ -20,10 +20,13 @@ from pdebench_c2b.models.numerics.scaling import standardized_targets
 
 _FREQUENCIES, _FEATURES = 128, 256
 _BANDWIDTHS = (1, 2, 4, 8, 16, 32, 64)
+"""Of the trunk's first layer. They are tried in turn, since a rougher target needs a wider one."""
 _FITTED_POINTS = 8192
 _COMPARED_POINTS = 1024
 _WEIGHT_BETWEEN = 1e-3
+"""Of the points between a coarse mesh's own: they calm the trunk there, and must not spoil its fit on the mesh."""
 _CLOSE_ENOUGH = 1e-3
+"""Below this misfit by least squares alone, the trunk needs no gradient descent."""
 
 
 class Trunk(nn.Module):

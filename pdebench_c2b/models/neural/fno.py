@@ -31,6 +31,7 @@ except ImportError:
 
 _RECONSTRUCTED_COMPONENTS = 512
 _NEARLY_LINEAR = 0.03
+"""Beside sensors on the mesh, the ridge reconstruction helps only if it misses less of the target than this."""
 _MODES = {1: 32, 2: 24}
 """Along each axis, by the number of axes. They count both signs, so these are the FNO paper's 16 and 12."""
 _PADDING = 1 / 16

@@ -20,6 +20,7 @@ from pdebench_c2b.models.numerics.norms import cell_weights, is_l1, target_sizes
 
 _WIDTH, _DEPTH = 64, 2
 _PATCH, _WAVES = 16, 10
+"""The nearest sensors that a cell reads, 4 × 4 in a plane, and the frequencies that encode its position."""
 _BATCH, _RATE, _DECAY = 512, 5e-3, 0.02
 
 

@@ -32,8 +32,10 @@ from pdebench_c2b.models.numerics.validation import fit_ridge
 
 _RATE, _DECAY = 1e-2, 0.2
 _BATCH_CELLS, _BATCHES = 6144, (16, 48)
+"""A batch holds about this many cells, so that a step costs about the same on any mesh."""
 _FLOPS_PER_CELL = 4e4
 _LARGEST_INPUT = 100
+"""Scaled inputs are cut off here, so that one wild sensor cannot swamp the rest."""
 
 _WIDTH = 24
 _FINEST = (64, 512, 512)
