@@ -16,7 +16,9 @@ from pdebench_c2b.models.numerics.linalg import blocks
 from pdebench_c2b.results.metrics import DRAWS, draw_scores, image_scores
 from pdebench_c2b.results.records import Examples, Result, Trial
 
-_DRAWN_VALUES_AT_ONCE = 2**22
+_DRAWN_VALUES_AT_ONCE = 2**23
+_MOST_DRAWN_VALUES, _FEWEST_DRAWN_SAMPLES = 2**25, 16
+"""On a fine mesh, drawing for every test sample would take far longer than most fits. All models skip the same ones."""
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,15 @@ class _Drawn:
         shown: Collection[int],
     ) -> Self:
         seeds, parts, spreads = np.random.default_rng(seed), [], dict[int, Array]()
-        for rows in blocks(len(truth), max(1, _DRAWN_VALUES_AT_ONCE // (DRAWS * grid.size))):
-            draws = sample(observation[rows].copy(), DRAWS, int(seeds.integers(2**31)))
-            draws = checked_prediction(draws, (len(truth[rows]), DRAWS, *grid.shape), "sample")
+        count = min(len(truth), max(_FEWEST_DRAWN_SAMPLES, _MOST_DRAWN_VALUES // (DRAWS * grid.size)))
+        asked = np.array(sorted({*range(count), *shown}))
+        for block in blocks(len(asked), max(1, _DRAWN_VALUES_AT_ONCE // (DRAWS * grid.size))):
+            rows = asked[block]
+            draws = sample(observation[rows], DRAWS, int(seeds.integers(2**31)))
+            draws = checked_prediction(draws, (len(rows), DRAWS, *grid.shape), "sample")
             parts.append(draw_scores(draws, truth[rows], grid))
-            spreads |= {
-                at: draws[at - rows.start].std(axis=0) for at in shown if rows.start <= at < rows.stop
-            }
-        scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            spreads |= {at: each.std(axis=0) for at, each in zip(rows, draws, strict=True) if at in shown}
+        scores = {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}
         if not all(np.isfinite(values.mean()) for values in scores.values()):
             raise BenchError("The model diverged: the spread of its draws overflows.")
         return cls(scores, spreads)
