@@ -222,17 +222,23 @@ class _Derivatives:
         weights, sources = cotangents.reshape(-1, *self._value.shape[2:]), len(experiment.inflow)
         points = Readout.of_stencil(*experiment.stencil, (n + 1, n))
         gradients, parts = np.zeros((count * columns, n, n)), np.empty((LANES, n, n))
-        with experiment.solver(gradients.size) as solver, self._deficits(solver, 1) as (deficit,):
-            for rows in self._lane_groups(solver, columns, deficit):
-                lit = _Task() if self._readout else _Task(watch=experiment.watch, injects=True)
+        with experiment.solver(gradients.size) as solver, self._deficits(1, turns=1) as (deficit,):
+            source = _Task() if self._readout else _Task(watch=experiment.watch, injects=True)
+            for rows in self._lane_groups(solver, columns, None):
                 if self._readout:
                     pack(self._readout.spread(weights[rows]), np.arange(len(rows)), solver.inflow)
                 else:  # the opposite of a quadrant is the next but one
                     for faces, quadrant in zip(solver.sweeper.faces, (2, 3, 0, 1), strict=True):
                         faces[...] = np.moveaxis(points.spread(weights[in_all_lanes(rows), quadrant]), 0, -1)
                     solver.inflow.fill(0)
+                adjoint, product = (
+                    solver.converge(source),
+                    source._replace(kind=_CORRELATE, deficit=deficit, cells=solver.cells),
+                )
                 solver.cells.fill(0)
-                solver.solve(lit, lit._replace(kind=_CORRELATE, deficit=deficit, cells=solver.cells))
+                for turn in solver.sweeper.turns:  # one at a time, so that the deficit stays in the cache
+                    solver.sweeper(*solver.recalled, solver.mean, _Task(_RECORD, deficit, turn=turn ^ 2))
+                    solver.sweeper(adjoint, solver.inflow, solver.mean, product._replace(turn=turn))
                 unpack(solver.cells, np.arange(len(rows)), parts)
                 for row, part in zip(rows, parts, strict=False):
                     gradients[row // sources] += part
@@ -242,7 +248,10 @@ class _Derivatives:
         experiment, n, columns = self._experiment, self._experiment.n, directions.shape[1]
         sources, width = len(experiment.inflow), n if self._readout else self._value.shape[-1]
         changes = np.empty((len(directions) * columns * sources, 4, width))
-        with experiment.solver(changes.size) as solver, self._deficits(solver, 1) as (deficit,):
+        with (
+            experiment.solver(changes.size) as solver,
+            self._deficits(1, len(solver.sweeper.turns)) as (deficit,),
+        ):
             for rows in self._lane_groups(solver, columns, deficit):
                 pack(directions.reshape(-1, n, n), rows // sources, solver.cells)
                 solver.inflow.fill(0)
@@ -259,7 +268,10 @@ class _Derivatives:
         experiment, n, (sources, detectors) = self._experiment, self._experiment.n, self._value.shape[1:]
         lights, products = self._readout.spread(np.eye(detectors)), lane_zeros(n, n, LANES)
         jacobian = np.empty((n, n, sources, detectors))
-        with experiment.solver(jacobian.size) as solver, self._deficits(solver, 2) as (ours, theirs):
+        with (
+            experiment.solver(jacobian.size) as solver,
+            self._deficits(2, len(solver.sweeper.turns)) as (ours, theirs),
+        ):
             for lit in lane_groups(sources):
                 self._recall(solver, sample * sources + lit, ours)
                 for seen in lane_groups(detectors):
@@ -276,8 +288,8 @@ class _Derivatives:
                     jacobian[block] = products[:, :, : len(lit), : len(seen)] / n
         return jacobian.reshape(n * n, -1).T
 
-    def _lane_groups(self, solver: "_Solver", columns: int, deficit: Array) -> Iterator[Array]:
-        """The rows (sample, column, source) in groups, each with `solver` prepared and its `deficit` recalled."""
+    def _lane_groups(self, solver: "_Solver", columns: int, deficit: Array | None) -> Iterator[Array]:
+        """The rows (sample, column, source) in groups, each with `solver` prepared and any `deficit` filled."""
         sources, held = len(self._experiment.inflow), np.empty(0)
         for rows in lane_groups(len(self._mean) * columns):
             systems = in_all_lanes(rows // (columns * sources) * sources + rows % sources)
@@ -285,15 +297,16 @@ class _Derivatives:
                 self._recall(solver, held := systems, deficit)
             yield rows
 
-    def _recall(self, solver: "_Solver", systems: Array, deficit: Array) -> None:
+    def _recall(self, solver: "_Solver", systems: Array, deficit: Array | None) -> None:
         samples, sources = np.divmod(systems, len(self._experiment.inflow))
         solver.prepare(self._experiment.sigma, samples)
-        pack(self._experiment.inflow, sources, solver.inflow)
-        pack(self._mean, systems, solver.cells)
-        solver.sweeper(solver.cells, solver.inflow, solver.mean, _Task(_RECORD, deficit))
+        pack(self._mean, systems, solver.recalled[0])
+        pack(self._experiment.inflow, sources, solver.recalled[1])
+        if deficit is not None:
+            solver.sweeper(*solver.recalled, solver.mean, _Task(_RECORD, deficit))
 
-    def _deficits(self, solver: "_Solver", count: int) -> contextlib.AbstractContextManager[Array]:
-        shape = (count, 4 * len(solver.sweeper.bundles), self._experiment.n, self._experiment.n, 2 * _PAIRS)
+    def _deficits(self, count: int, turns: int) -> contextlib.AbstractContextManager[Array]:
+        shape = (count, turns, self._experiment.n, self._experiment.n, 2 * _PAIRS)
         return workspace(_allocate_deficits, *shape, vectors=math.prod(shape), results=0)
 
 
@@ -311,28 +324,34 @@ class _Task(NamedTuple):
     """The direction whose intensity is written to the sweeper's `faces`."""
     injects: bool = False
     """Whether `faces` is instead read, as the weights of a reading whose adjoint source is wanted."""
+    turn: int | None = None
+    """The only turn to take, and the only one in `deficit`. The sweep's own results are then incomplete."""
 
 
 class _Solver:
     """Work space for one group of systems. Call `prepare` and fill `inflow`; `solve` then writes ⟨I⟩ to `mean`."""
 
-    VECTORS = Multigrid.VECTORS + ConjugateGradients.VECTORS + 5
+    VECTORS = Multigrid.VECTORS + ConjugateGradients.VECTORS + 6
     accuracy: tuple[float, int]
 
     def __init__(self, n: int, watched: bool) -> None:
         self.sweeper = _Sweeper(n, watched)
         self._system, self._iteration = _AcceleratedTransport(self.sweeper), ConjugateGradients((n, n))
         self.inflow, self.mean, self.cells, self._dark = (lane_zeros(rows, n) for rows in (4, n, n, n))
+        self.recalled = lane_zeros(n, n), lane_zeros(4, n)  # the ⟨I⟩ and the inflow of an earlier solve
 
     def prepare(self, sigma: Array, samples: Array) -> None:
         pack(sigma, samples, self.sweeper.sigma)
         self._system.prepare()
 
     def solve(self, first: _Task, last: _Task) -> None:
-        """The `first` sweep finds the light that has not scattered yet, which is the source of the rest."""
+        self.sweeper(self.converge(first), self.inflow, self.mean, last)
+
+    def converge(self, first: _Task) -> Array:
+        """Return ⟨I⟩. The `first` sweep finds the light that has not scattered yet, which is the source of the rest."""
         self.sweeper(self._dark, self.inflow, self.mean, first)
         np.multiply(self.sweeper.sigma, self.mean, out=self._iteration.residual)
-        self.sweeper(self._iteration.solve(self._system, *self.accuracy), self.inflow, self.mean, last)
+        return self._iteration.solve(self._system, *self.accuracy)
 
 
 class _AcceleratedTransport:
@@ -456,12 +475,14 @@ class _Sweeper:
         # Pairs without weight fill the last bundle.
         pairs = np.vstack([pairs, np.tile([1.0, 1.0, 0.0, 0.0], (-len(pairs) % _PAIRS, 1))])
         self.ordinates, self.bundles = ordinates, pairs.reshape(-1, _PAIRS, 4)
+        self.turns = range(4 * len(self.bundles))  # a turn carries one bundle through one quadrant
 
     def __call__(self, phi: Array, inflow: Array, mean: Array, task: _Task) -> None:
         """Write ⟨I⟩ to `mean`, for scattering from the mean intensity `phi` and the given `inflow`."""
         self.outflow.fill(0)
         place = -1 if task.watch is None else int(self._places[task.watch])
-        extras = place, task.injects, self.faces, task.kind, task.deficit, task.cells
+        turns = (0, len(self.turns)) if task.turn is None else (task.turn, task.turn + 1)
+        extras = turns, place, task.injects, self.faces, task.kind, task.deficit, task.cells
         _sweep(self.sigma, phi, inflow, self.bundles, self._front, mean, self.outflow, *extras)
 
 
@@ -513,7 +534,7 @@ def _upward(pair: Any, along: Any) -> Any:
 @inlined
 def _at_face(
     task: int,
-    bundles: Array,
+    bundle: Array,
     turn: int,
     i: int,
     front: Any,
@@ -528,7 +549,6 @@ def _at_face(
     In diamond differences a cell's intensity is the mean of those on its two x faces, and a source in the cell
     equals a jump at each of them. So the loop over the cells need not know of the task.
     """
-    bundle, opposite = bundles[turn >> 2], turn ^ 2
     if task == _RECORD:
         for j in range(n):
             for d in range(2 * _PAIRS):
@@ -543,7 +563,7 @@ def _at_face(
         for j in range(n):
             total = zero(cells)
             for d in range(2 * _PAIRS):
-                total += bundle[d >> 1, 2 + (d & 1)] * front[d, j] * deficit[opposite, i, j, d]
+                total += bundle[d >> 1, 2 + (d & 1)] * front[d, j] * deficit[turn, i, j, d]
             cells[i, j] += 0.5 / n * total
 
 
@@ -572,6 +592,7 @@ def _sweep(
     scratch: Array,
     result: Array,
     outgoing: Array,
+    turns: tuple[int, int],
     watch: int,
     injects: bool,
     watched: Array,
@@ -583,15 +604,16 @@ def _sweep(
 
     A direction and its mirror image in the diagonal share a division. Four such pairs are enough independent work
     to hide its latency, and few enough that all that travels along a column stays in registers.
-    The last six arguments are those of a `_Task`.
+    The last seven arguments are those of a `_Task`.
     """
     sigma, phi, inflow, front = lanes(scattering), lanes(source), lanes(incoming), lanes(scratch)
     mean, outflow, faces, n = lanes(result), lanes(outgoing), lanes(watched), len(scattering)
-    for turn in range(4 * len(bundles)):
+    for turn in range(turns[0], turns[1]):
         bundle, quadrant = divmod(turn, 4)
         leftward, downward = int(0 < quadrant < 3), quadrant >> 1
         a, b = _pair(bundles, bundle, 0, n), _pair(bundles, bundle, 1, n)
         c, d = _pair(bundles, bundle, 2, n), _pair(bundles, bundle, 3, n)
+        slot = turn if len(deficits) > 1 else 0
         place = watch - 2 * _PAIRS * bundle
         is_watched, is_lit = 0 <= place < 2 * _PAIRS and not injects, 0 <= place < 2 * _PAIRS and injects
         for j in range(n):
@@ -607,8 +629,8 @@ def _sweep(
                 for j in range(n):
                     front[place, j] += jump * faces[quadrant, i + leftward, j]
             if task:
-                _at_face(task, bundles, turn, i, front, phi, lanes(deficits), lanes(cells), n, False)
-            ahead, needed = min(max(i + 1 - 2 * leftward, 0), n - 1), turn ^ 2 if task == _CORRELATE else turn
+                _at_face(task, bundles[bundle], slot, i, front, phi, lanes(deficits), lanes(cells), n, False)
+            ahead = min(max(i + 1 - 2 * leftward, 0), n - 1)
             entering = inflow[_BOTTOM + downward, i]
             along_a = along_b = along_c = along_d = entering, entering
             for row in range(n):
@@ -617,7 +639,7 @@ def _sweep(
                 emitted = here * phi[i, j]
                 if task:  # the next column's deficit arrives while this one is solved
                     for direction in range(2 * _PAIRS):
-                        prefetch(lanes(deficits), (needed, ahead, row, direction))
+                        prefetch(lanes(deficits), (slot, ahead, row, direction))
                 along_a, total = _cross(a, along_a, front, j, here, emitted, total)
                 along_b, total = _cross(b, along_b, front, j, here, emitted, total)
                 along_c, total = _cross(c, along_c, front, j, here, emitted, total)
@@ -625,7 +647,7 @@ def _sweep(
             current = _upward(a, along_a) + _upward(b, along_b) + _upward(c, along_c) + _upward(d, along_d)
             outflow[_TOP - downward, i] += current * (1 / n)
             if task:
-                _at_face(task, bundles, turn, i, front, phi, lanes(deficits), lanes(cells), n, True)
+                _at_face(task, bundles[bundle], slot, i, front, phi, lanes(deficits), lanes(cells), n, True)
             if is_watched:
                 for j in range(n):
                     faces[quadrant, i + 1 - leftward, j] = front[place, j]
