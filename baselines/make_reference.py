@@ -12,6 +12,7 @@ from pdebench_c2b.results import reference
 from pdebench_c2b.results.selection import stored_tables
 
 HERE = Path(__file__).parent
+IMAGES = HERE.parent / "docs" / "images"
 HEADLINE_MODELS = "c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean"
 
 
@@ -21,12 +22,19 @@ def main(folder: Path) -> None:
     Path(reference.__file__).with_name(reference.FILE_NAME).write_bytes(
         reference.packed(results, place.store)
     )
-    tables = stored_tables(folder / "none", reference=True)
+    publish(folder / "none")
+
+
+def publish(empty: Path) -> None:
+    """Write the tables and the manual's plots from the shipped results alone."""
+    tables = stored_tables(empty, reference=True)
     (HERE / "leaderboard.md").write_text(formatted(tables, "markdown"), encoding="utf-8")
     (HERE / "leaderboard.csv").write_text(formatted(tables, "csv"), encoding="utf-8")
-    shown = stored_tables(folder / "none", ["rte", "eit"], HEADLINE_MODELS, reference=True)
+    shown = stored_tables(empty, ["rte", "eit"], HEADLINE_MODELS, reference=True)
     shown = [table for table in shown if (table.trial.data.problem == "rte") == (not table.trial.noise)]
-    plot_leaderboard(shown[::-1], HERE.parent / "docs" / "images" / "leaderboard.png")
+    plot_leaderboard(shown[::-1], IMAGES / "leaderboard.png")
+    shown = stored_tables(empty, ["rte"], ["c2bnet", "kernel", "ridge"], reference=True)
+    plot_leaderboard([table for table in shown if not table.trial.noise], IMAGES / "rte.png")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from pdebench_c2b.paper.table import claims_sheet
 from pdebench_c2b.report.curves import plot_leaderboard
 from pdebench_c2b.report.sheets import Sheet, as_markdown
 from pdebench_c2b.report.tables import formatted, records, trial_records
-from pdebench_c2b.results.leaderboard import Table, edited_models, tabulate
+from pdebench_c2b.results.leaderboard import Table, edited_models, tabulate, without_mended_failures
 from pdebench_c2b.results.metrics import Metric
 from pdebench_c2b.results.predictions import MetricLike, find_metric, scored_by
 from pdebench_c2b.results.records import Keep, Result
@@ -61,7 +61,8 @@ class Outcome:
 
     @property
     def failure(self) -> str:
-        return f"{self.failed} trials failed, for the reasons shown above; the rest are stored. Run again to retry."
+        count = f"{self.failed} trial" + "s" * (self.failed > 1)
+        return f"{count} failed, for the reasons shown above; the rest are stored. Run again to retry."
 
 
 class WorkOptions(TypedDict, total=False):
@@ -307,6 +308,7 @@ def _outcome(
         {result.trial.table_key for result in results},
         store.results(metric.name if metric else None),
     )
+    stored = without_mended_failures(stored)
     edited, shown = edited_models(stored), [each for each in stored if each.trial.table_key in touched]
     if metric:
         shown = scored_by(

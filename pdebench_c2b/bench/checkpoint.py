@@ -159,10 +159,15 @@ def load_checkpoint(
     header, name = stored.header, stored.header.model
     if header.is_users and model is None:
         raise BenchError(f"{path} holds your model {name}; name its class, as in --model FILE.py:Class.")
-    if not header.is_users and model is not None and ModelSpec.of(model).name != name:
+    spec = None if model is None else ModelSpec.of(model)
+    if spec and not header.is_users and spec.name != name:
         raise BenchError(f"{path} holds the built-in model {name}; leave --model out.")
-    if header.is_users and model is not None:
-        spec = ModelSpec.of(model)
+    for key, value in as_json(spec.settings if spec else {}).items():
+        if header.settings.get(key) != value and not isinstance(value, dict):
+            raise BenchError(
+                f"{path} was trained with {key}={header.settings.get(key)}; name the class without settings."
+            )
+    if header.is_users and spec:
         require_savable(cls := spec.cls, spec.name)
     elif "symmetries" in header.settings:
         from pdebench_c2b.models.released import SymmetricBlend as cls

@@ -115,7 +115,8 @@ def _check_model(spec: ModelSpec, simulation: Simulation) -> None:
         _require(np.array_equal(predicted(first, unseen), prediction), f"{name}.predict is not repeatable.")
         _require(
             _agree(predicted(first, unseen[2:3]), prediction[2:3], _SINGLE_PRECISION),
-            f"{name}.predict gives a sample another prediction in another batch, so it learns from test samples.",
+            f"{name}.predict gives a sample another prediction in another batch, so it learns from test samples. "
+            "If it has a torch network, call .eval() on that.",
         )
         _require(
             np.array_equal(predicted(fitted(), unseen), prediction), f"{name}.fit is not fixed by its seed."

@@ -85,10 +85,13 @@ def finetune(
 ) -> Checkpoint:
     """Adapt a trained model to a dataset with the same sensors, and often another mesh. The original is not changed.
 
-    A model that was trained with `augment` is fine-tuned with it. `model` and `problem` are as for `load_checkpoint`.
+    A model that was trained with `augment` is fine-tuned with it. `model` and `problem` are as for `load_checkpoint`,
+    but the settings of your own `model` apply to the fine-tuning.
     """
-    parent = _loaded(checkpoint, model, problem)
+    parent, settings = finetuning_parent(checkpoint, model, problem)
     bare, augment = copy.copy(parent.regressor), isinstance(parent.model, Augmented)
+    for key, value in settings.items():
+        object.__setattr__(bare, key, value)
     if not isinstance(bare, FineTunable):
         remedy = "use c2bnet, pcanet or deeponet" if parent.probe is None else "give it a method finetune"
         raise BenchError(f"{parent.name} cannot be fine-tuned; train it anew, or {remedy}.")
@@ -105,6 +108,18 @@ def finetune(
     adaptable = Augmented(bare) if augment else bare
     planned = replace(parent, model=adaptable, layout=samples.layout, history=(*parent.history, training))
     return _kept(planned, lambda: finetuned(adaptable, samples, training.seed), out, force)
+
+
+def finetuning_parent(
+    checkpoint: Checkpoint | PathLike, model: ModelLike | None, problem: ProblemLike | None
+) -> tuple[Checkpoint, dict[str, Any]]:
+    """The loaded checkpoint, and the settings that a user's `model` changes for the fine-tuning."""
+    spec = None if model is None else ModelSpec.of(model)
+    if spec is None or spec.code is None:
+        return _loaded(checkpoint, model, problem), {}
+    if any(isinstance(value, dict) for value in spec.settings.values()):
+        raise BenchError("A fine-tuning cannot search; give one value for each setting.")
+    return _loaded(checkpoint, spec.cls, problem), spec.settings
 
 
 def predict(

@@ -149,7 +149,12 @@ def _records(job: Job, trial: Trial, fit: _Fit, means: Mapping[str, Array]) -> I
     seed_everything(
         trial.seed
     )  # a model that draws as it predicts must not depend on the other trials of its fit
+    batches = _normalized_batches(fit.checkpoint.regressor)
     prediction, cost = _measured(job, functools.partial(model.predict, given.copy()))
+    if _normalized_batches(fit.checkpoint.regressor) > batches > 0:
+        raise BenchError(
+            "Its BatchNorm learned from the test samples; call .eval() on the network in predict."
+        )
     score = Score.of(prediction, test.target[:count], test.target_grid)
     records = score.records(
         trial,
@@ -175,6 +180,17 @@ def _records(job: Job, trial: Trial, fit: _Fit, means: Mapping[str, Array]) -> I
     yield from records
 
 
+def _normalized_batches(model: object) -> int:
+    """How many batches its BatchNorm layers have learned from. A forgotten `eval` would give a wrong error silently."""
+    networks = [
+        each
+        for each in (model, *getattr(model, "__dict__", {}).values())
+        if hasattr(type(each), "named_buffers")
+    ]
+    buffers = (pair for network in networks for pair in network.named_buffers())
+    return sum(int(count) for name, count in buffers if name.endswith("num_batches_tracked"))
+
+
 def _scored_count(model: object) -> int | None:
     count = getattr(model, "test_samples", None)
     return None if count is None else whole_number("test_samples", count, 1, MAX_SAMPLES)
@@ -192,7 +208,7 @@ def training_curves(model: object) -> TrainingCurves:
         for name, values in getattr(model, "training_curves", {}).items():
             pairs = list(values.items() if isinstance(values, Mapping) else enumerate(values))
             places = np.linspace(0, len(pairs) - 1, min(len(pairs), _MOST_CURVE_POINTS)).round().astype(int)
-            points = ((int(pairs[at][0]), float(f"{float(pairs[at][1]):.5g}")) for at in places)
+            points = ((int(pairs[at][0]), float(f"{pairs[at][1]:.5g}")) for at in places)
             curves[str(name)] = [point for point in points if math.isfinite(point[1])]
     except (AttributeError, TypeError, ValueError):
         raise BenchError(

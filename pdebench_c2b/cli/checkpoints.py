@@ -58,10 +58,13 @@ def train_command(model: str, **options: Any) -> None:
 @shared.device
 def finetune_command(checkpoint: str, **options: Any) -> None:
     """Adapt a checkpoint to a dataset on another mesh."""
-    from pdebench_c2b.bench.training import finetune
+    from pdebench_c2b.bench.training import finetune, finetuning_parent
 
+    parent = finetuning_parent(checkpoint, options["model"], options["problem"])[
+        0
+    ]  # before any data is generated
     options = _with_dataset(options)
-    _announce(finetune(checkpoint, **options), options)
+    _announce(finetune(parent, **options), options)
 
 
 @click.command("predict")

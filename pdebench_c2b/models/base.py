@@ -248,7 +248,7 @@ def _in_units(state: State, rows: Rows) -> Rows:
 
 def checked_prediction(prediction: object, shape: tuple[int, ...], method: str = "predict") -> Array:
     """What a model's `method` returned, as float64, if it is finite and has this `shape`."""
-    values = np.asarray(prediction)
+    values = np.asarray(prediction.detach().cpu() if hasattr(prediction, "detach") else prediction)
     if values.dtype.kind not in "fiub":
         raise BenchError(
             f"{method} must return real numbers, not {type(prediction).__name__} of {values.dtype}."

@@ -28,9 +28,9 @@ class Eit(Problem):
     """Find inclusions from the voltages on the boundary.
 
     ∇·(σ∇u) = 0 on the unit square, with the boundary currents cos(kπs/2) and sin(kπs/2), k = 1, 2, …, along
-    the arc length s. The unknown is log σ: zero, but for elliptic inclusions where it is strength ×
-    log `contrast`, with tanh edges. The observation is the mean voltage on each of `sensors` equal arcs, less
-    that of the empty body. The mesh holds cell centres.
+    the arc length s. The unknown is the logarithm of the conductivity σ. It is zero, except in a few ellipses
+    with soft edges, where σ is up to `contrast` times higher or lower. The observation is the mean voltage on each of
+    `sensors` equal arcs, less that of the empty body. The mesh holds cell centres.
     """
 
     name = "eit"

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, TypeVar
@@ -251,6 +251,15 @@ def tabulate(
         for group in _grouped(results, lambda result: result.trial.table_key).values()
     ]
     return sorted(tables, key=_reading_order)
+
+
+def without_mended_failures(results: Sequence[Result]) -> list[Result]:
+    """Less the versions of a model that only ever failed, once another version has been run after them."""
+    by_age = sorted(results, key=lambda result: result.finished)
+    newest = {(each.trial.model, each.trial.augment): each.trial.version for each in by_age}
+    shown = {(model, version) for (model, _), version in newest.items()}
+    shown |= {(each.trial.model, each.trial.version) for each in results if not each.failure}
+    return [each for each in results if (each.trial.model, each.trial.version) in shown]
 
 
 def edited_models(results: Iterable[Result]) -> set[str]:

@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.limits import listed
 from pdebench_c2b.data.simulation import Simulation
-from pdebench_c2b.results.leaderboard import Table, edited_models, plain_label, tabulate
+from pdebench_c2b.results.leaderboard import (
+    Table,
+    edited_models,
+    plain_label,
+    tabulate,
+    without_mended_failures,
+)
 from pdebench_c2b.results.predictions import MetricLike, find_metric, scored_by
 from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, Trial
 from pdebench_c2b.results.reference import (
@@ -32,7 +38,7 @@ def stored_tables(
     store = Store(as_path(results_dir))
     shipped = load_reference() if reference else Reference([], [])
     chosen = None if metric is None else find_metric(metric)
-    own = store.results(chosen.name if chosen else None)
+    own = without_mended_failures(store.results(chosen.name if chosen else None))
     if reference and not own:
         notify(f"There are no results in {store.folder}, so these are the shipped ones alone.")
     results = beside_reference(own, shipped) if reference else own

@@ -246,3 +246,32 @@ def test_learned_numbers_are_counted_apart_from_stored_samples(write, bench):
 def test_a_method_sample_that_means_something_else_is_left_alone(write, bench):
     write("\nclass Encoder(Tikhonov):\n    def sample(self, count): raise ValueError\n")
     assert bench.frame(f"{RUN} --model mine.py:Encoder").crps.isna().all()
+
+
+def test_a_model_with_its_own_torch_loop_takes_new_settings_for_a_fine_tuning(write, bench, root):
+    model = f"{root}/examples/own_loop.py:Convolutional"
+    c2b.train(f"{model}(steps=5)", "datasets/elliptic-mesh10.h5", out="a.safetensors")
+    moved = c2b.finetune(
+        "a.safetensors", "datasets/elliptic-mesh20.h5", model=f"{model}(steps=3)", out="b.safetensors"
+    )
+    assert len(moved.model.training_curves["loss"]) == 3
+    predict = "predict b.safetensors datasets/elliptic-mesh20.h5 --out p.npy --model"
+    bench.refuses(f"{predict} '{model}(steps=7)'", "trained with steps=3")
+    bench(f"{predict} {model}")
+    assert np.load("p.npy").shape == (60, 20, 20)
+
+
+def test_a_forgotten_eval_fails_and_is_forgotten_once_it_is_mended(write, bench):
+    normalized = """
+import torch
+class Normalized:
+    def fit(self, train, seed):
+        self.network = torch.nn.BatchNorm1d(64)
+        self.training_curves = {"loss": [self.network(torch.tensor(train.observation).float()).square().mean()]}
+    def predict(self, observation):
+        return self.network(torch.tensor(observation).float())
+"""
+    write(normalized)
+    assert "call .eval()" in bench(f"{RUN} --model mine.py:Normalized", code=1).stderr
+    write(normalized.replace("return self.network", "return self.network.eval()"))
+    assert bench.frame(f"{RUN} --model mine.py:Normalized").model.tolist() == ["Normalized"]

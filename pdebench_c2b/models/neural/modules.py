@@ -142,12 +142,13 @@ class WrappedModule(ModuleModel):
 
     rate: Annotated[float, Range(gt=0, le=10)] | None = None
     """The peak learning rate; by default, the recipe's."""
+    batch_size: Annotated[int, Range(ge=1, le=2**20)] = ModuleModel.batch
 
     fits_fields_apart = False
 
     def _schedule(self, rows: Rows) -> Schedule:
         schedule = super()._schedule(rows)
-        return replace(schedule, rate=self.rate or schedule.rate)
+        return replace(schedule, rate=self.rate or schedule.rate, batch=self.batch_size)
 
     def finetune(self, train: Dataset, seed: int = 0) -> Self:
         """A copy that has trained on. A layer whose shape follows the mesh starts anew."""
