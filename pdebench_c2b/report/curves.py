@@ -62,7 +62,7 @@ def _draw(ax: Axes, chart: Chart) -> None:
     for position, series in enumerate(chart.series):
         style: dict[str, Any] = _keywords(series.look) | {
             "label": series.label,
-            "zorder": 2 + 1 / (1 + position),
+            "zorder": 2 + 1 / (1 + position) + (not series.look.width),  # lone points lie on top
         }
         heights = np.array(series.y, dtype=float)
         if series.x:
