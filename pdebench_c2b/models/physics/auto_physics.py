@@ -23,7 +23,7 @@ Found: TypeAlias = tuple[Array, Array]
 _FEWEST_SAMPLES = 16
 _FIRST_JUDGES, _HOPELESS = 12, 1.5
 """Solves are dear, so an ingredient is dropped if it is this many times worse than the best on the first judges."""
-_SCENE_FIELDS = 256
+_MODES, _SCENE_FIELDS = 256, 256
 _WORTHWHILE = 0.97
 """A blend must have at most this share of its best ingredient's error."""
 
@@ -119,7 +119,7 @@ class AutoPhysics(Calibrated, Neural):
         return auto
 
     def _gauss_newton(self) -> GaussNewton:
-        model = GaussNewton()
+        model = GaussNewton(modes=_MODES)
         model.layout, model.physics = self.layout, self._physics
         return model
 

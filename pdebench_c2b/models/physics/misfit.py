@@ -31,10 +31,11 @@ def best_degree(physics: Physics, fineness: float, fields: Array, inputs: Array)
     return min((3, 0), key=distance)
 
 
-def fit_misfit(misfits: Array) -> State:
+def fit_misfit(misfits: Array, least: float = 0.0) -> State:
     """A Gaussian model of noise and model error together: Kaipio and Somersalo's approximation error approach.
 
     Its covariance is that of the `misfits` (sample, sensor), plus the floor that held-out samples find likeliest.
+    No deviation is below `least`.
     """
     mean = misfits.mean(axis=0) if len(misfits) > 1 else np.zeros(misfits.shape[1])
     centred = misfits - mean
@@ -51,6 +52,7 @@ def fit_misfit(misfits: Array) -> State:
 
     choices = [(share, floor * variance) for share in (1, 0.3, 0.1, 0.01, 0) for floor in _FLOORS]
     share, floor = min(choices, key=lambda choice: surprise(*choice)) if len(held_out) else (0, variance)
+    floor = max(floor, least**2)
     deviations, modes = principal_components(centred)
     damping = 1 - np.sqrt(floor / (share * deviations**2 + floor))
     return {"mean": mean, "modes": modes, "damping": damping, "floor": np.array([floor**0.5])}

@@ -26,6 +26,8 @@ _FINENESS = 0.5
 """The solver's error there is learned well enough, and finer solvers only cost more."""
 _MOST_SAMPLES, _FEWEST_SIMULATIONS = 1024, 512
 _MOST_READINGS = 160
+_LEAST_NOISE = 1e-3
+"""No template is exact, so even clean observations are trusted no further."""
 _VARIATIONS, _LINEAR_STEPS = 16, 5
 _CANDIDATES, _EXACT_STEPS = 8, 3
 """The solvers take eight fields for the price of one."""
@@ -90,7 +92,7 @@ class Inversion:
         basis = modes[deviations >= min(0.3 * noise, deviations.max(initial=0))].T
         errors = (observed - expected) @ basis
         correction = fit_ridge(expected @ basis, errors, rows.groups)
-        misfit = fit_misfit(errors - correction.unseen(np.arange(len(rows))))
+        misfit = fit_misfit(errors - correction.unseen(np.arange(len(rows))), _LEAST_NOISE)
         return {
             "of_observed": whitened(misfit, basis),
             "of_solved": whitened(misfit, basis + basis @ correction.coefficients),
