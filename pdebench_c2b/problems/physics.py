@@ -20,6 +20,7 @@ from pdebench_c2b.solvers.linearization import Linearization
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
+_FINENESS = 0.75
 _DIFFERENCE = 1e-4
 """Of a field's largest value: far above the tolerance of an iterative solver, and far below any curvature."""
 
@@ -34,18 +35,19 @@ class Physics:
     def __init__(self, problem: Problem, mesh: int) -> None:
         self.target_grid, self.observation_grid = problem.mesh_grid(mesh), problem.sensor_grid()
         self._original, self._count = problem, [0]
-        self._discretize(0.75, 3)
+        self._discretize(_FINENESS, _best_degree(problem, mesh))
 
     @property
     def solves(self) -> int:
         """The forward, tangent and adjoint solves so far, one for each field or column, here and in all variants."""
         return self._count[0]
 
-    def variant(self, fineness: float = 0.75, degree: int = 3) -> Self:
+    def variant(self, fineness: float = _FINENESS, degree: int | None = None) -> Self:
         """The same equation and counter, with the refinable settings at `fineness` times the data's.
 
-        Fields reach the solver by splines of `degree`; 0 suits a field that is constant on each cell.
+        Fields reach the solver by splines of `degree`, by default the same as here.
         """
+        degree = self._degree if degree is None else degree
         if not 0 < fineness <= 4 or degree not in range(6):
             raise BenchError("A variant needs a fineness above 0 and at most 4, and a degree from 0 to 5.")
         other = copy.copy(self)
@@ -128,7 +130,7 @@ class Physics:
         return Linearization(fields, value, pull, push)
 
     def _discretize(self, fineness: float, degree: int) -> None:
-        self._problem = _rescaled(self._original, fineness)
+        self._problem, self._degree = _rescaled(self._original, fineness), degree
         self._spline = _Spline(self.target_grid, self._problem.mesh_grid(self._problem.resolution), degree)
 
     def _checked(self, fields: Array) -> Array:
@@ -143,6 +145,15 @@ class Physics:
     def __repr__(self) -> str:
         settings = "".join(f", {name}={getattr(self._problem, name)}" for name in self._problem.refinable)
         return f"Physics({self.target_grid}{settings})"
+
+
+def _best_degree(problem: Problem, mesh: int) -> int:
+    """Cubic splines, unless the problem's fields are nearer to being constant on each cell of the mesh."""
+    rng = np.random.default_rng(0)
+    latent = np.array([problem.draw(rng) for _ in range(4)])
+    coarse, fine = (np.asarray(problem.target(latent, each)) for each in (mesh, problem.resolution))
+    grids = problem.mesh_grid(mesh), problem.mesh_grid(problem.resolution)
+    return min((3, 0), key=lambda degree: np.abs(_Spline(*grids, degree)(coarse) - fine).sum())
 
 
 def _rescaled(problem: Problem, fineness: float) -> Problem:

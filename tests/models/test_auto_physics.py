@@ -102,5 +102,5 @@ def test_the_unrolled_example_learns_through_the_solver(root, stocked):
     models = [f"{root}/examples/unrolled.py:Unrolled(stages=2,steps=60)", "mean"]
     frame = c2b.run(models, "elliptic", sizes=32, seeds=1, workers=1).set_index("track")
     assert frame.error["physics"] < 0.5 * frame.error["data"]
-    assert frame.fit_solves["physics"] == 60 * 8 * 2 * (2 + 1)
-    assert frame.predict_solves["physics"] == 2 * 2
+    assert frame.fit_solves["physics"] == 1 + 60 * 8 * (2 + 1)  # the first stage needs no adjoint
+    assert frame.predict_solves["physics"] == 2

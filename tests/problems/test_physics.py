@@ -34,6 +34,9 @@ class OnADisc(Elliptic):
         disc = np.linalg.norm(square.points - 0.5, axis=1).reshape(mesh, mesh, 1) < 0.5
         return Grid(*square.axes, Axis.index("field", 2), mask=disc.repeat(2, axis=2))
 
+    def target(self, latent, mesh):
+        return self.mesh_grid(mesh).masked(super().target(latent, mesh)[..., None])
+
     def sensor_grid(self):
         return Grid(Axis.index("moment", 4))
 
@@ -48,6 +51,14 @@ def test_it_is_near_the_data_but_is_another_solver(name):
     observation = problem.observe(latent)
     distance = np.linalg.norm(Physics(problem, mesh).forward(problem.target(latent, mesh)) - observation)
     assert 1e-7 < distance / np.linalg.norm(observation) < 0.02
+
+
+@pytest.mark.parametrize(("name", "degree"), [("rte", 0), ("eit", 3), ("darcy", 3)])
+def test_blocks_stay_blocks_and_smooth_fields_stay_smooth(name, degree):
+    problem = PROBLEMS.find(name).cls()
+    physics, latent = Physics(problem, problem.default_mesh), problem.draw(np.random.default_rng(1))[None]
+    field = problem.target(latent, problem.default_mesh)
+    assert np.array_equal(physics.forward(field), physics.variant(degree=degree).forward(field))
 
 
 def test_no_variant_reaches_the_datas_own_solver():
@@ -65,7 +76,7 @@ def test_a_discrete_model_keeps_its_grid():
 
 @pytest.mark.parametrize("cls", [Elliptic, OnADisc, WithoutAdjoint])
 def test_derivatives_match_differences_where_the_spline_would_overshoot(cls):
-    physics, rng = Physics(cls(resolution=24), 6), np.random.default_rng(0)
+    physics, rng = Physics(cls(resolution=24), 6).variant(degree=3), np.random.default_rng(0)
     shape = physics.target_grid.shape
     field, direction = rng.choice([1, 20], shape) * rng.uniform(1, 1.1, shape), rng.standard_normal(shape)
     jacobian = physics.jacobian(field)

@@ -13,7 +13,7 @@ from pdebench_c2b.models.numerics.linalg import principal_components, spread_row
 from pdebench_c2b.models.numerics.spread import evidence
 from pdebench_c2b.models.numerics.validation import representatives
 from pdebench_c2b.models.physics.base import Calibrated, attempted, bounds_of, solved, split_judges
-from pdebench_c2b.models.physics.misfit import best_degree, fit_misfit, sizes_of, whitened
+from pdebench_c2b.models.physics.misfit import fit_misfit, sizes_of, whitened
 from pdebench_c2b.problems.physics import Physics
 
 _MOST_SAMPLES = 1024
@@ -61,15 +61,13 @@ class GaussNewton(Calibrated):
 
         distinct = representatives(rows.groups)  # the misfit's covariance is validated on some of them
         inputs, fields = rows.inputs[distinct], np.clip(mean + coefficients[distinct] @ basis, *bounds)
-        degree = best_degree(self._physics, self.coarsening, fields, inputs)
-        misfits = inputs - solved(self._physics.variant(self.coarsening, degree), fields)
+        misfits = inputs - solved(self._physics.variant(self.coarsening), fields)
         misfit = fit_misfit(misfits / sizes_of(inputs, self.layout.observation_grid))
-        return {"mean": mean, "basis": basis, "bounds": bounds, "degree": np.array([degree])} | prefixed(
-            "misfit", misfit
-        )
+        return {"mean": mean, "basis": basis, "bounds": bounds} | prefixed("misfit", misfit)
 
     def _inverted(self, state: State, inputs: Array) -> tuple[Array, Array]:
-        physics = self._physics.variant(self.coarsening, int(state["degree"][0]))
+        (degree,) = state.get("degree", [None])  # release 0.1 chose its own splines
+        physics = self._physics.variant(self.coarsening, degree)
         start = _linearized(physics, state, np.zeros(len(state["basis"])))  # the same for every sample
         sizes = sizes_of(inputs, self.layout.observation_grid)
         fields, clues = np.empty((len(inputs), len(state["mean"]))), np.empty((len(inputs), 2))

@@ -5,12 +5,9 @@ import numpy as np
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.models.base import State
 from pdebench_c2b.models.numerics.linalg import principal_components
-from pdebench_c2b.models.physics.base import attempted
-from pdebench_c2b.problems.physics import Physics
 
 _FLOORS = 10.0 ** np.arange(2, -8.1, -0.25)
 """Relative to the mean variance."""
-_DEGREE_JUDGES = 16
 
 
 def sizes_of(inputs: Array, grid: Grid) -> Array:
@@ -18,17 +15,6 @@ def sizes_of(inputs: Array, grid: Grid) -> Array:
     sensors = grid.size // grid.quantities
     sizes = np.sqrt(np.mean(inputs.reshape(-1, sensors, grid.quantities) ** 2, axis=1))
     return np.tile(np.where(sizes > 0, sizes, 1), sensors)
-
-
-def best_degree(physics: Physics, fineness: float, fields: Array, inputs: Array) -> int:
-    """The splines, cubic or constant, with which the solver comes nearer to the observations of a few fields."""
-    fields, inputs = fields[:_DEGREE_JUDGES], inputs[:_DEGREE_JUDGES]
-
-    def distance(degree: int) -> float:
-        misfits = inputs - attempted(physics.variant(fineness, degree), fields)
-        return np.nan_to_num(np.sum((misfits / sizes_of(inputs, physics.observation_grid)) ** 2), nan=np.inf)
-
-    return min((3, 0), key=distance)
 
 
 def fit_misfit(misfits: Array, least: float = 0.0) -> State:

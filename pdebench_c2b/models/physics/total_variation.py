@@ -16,7 +16,7 @@ from pdebench_c2b.models.numerics.norms import mean_error
 from pdebench_c2b.models.numerics.validation import representatives
 from pdebench_c2b.models.physics.base import Informed, bounds_of
 from pdebench_c2b.models.physics.lbfgs import minimized
-from pdebench_c2b.models.physics.misfit import best_degree, sizes_of
+from pdebench_c2b.models.physics.misfit import sizes_of
 
 _JUDGES = 8
 _BATCH = 16
@@ -64,7 +64,6 @@ class TotalVariation(Informed):
             "level": level,
             "unit": np.where(unit > 0, unit, 1),
             "bounds": bounds_of(rows.targets, self.layout),
-            "degree": np.array([best_degree(self._physics, self.coarsening, judges.targets, judges.inputs)]),
         }
 
         state |= self._curvatures(state, judges.inputs)
@@ -94,7 +93,7 @@ class TotalVariation(Informed):
     def _curvatures(self, state: State, inputs: Array) -> State:
         """The misfit's Gauss–Newton Hessian at the constant field, relative to 1 − Δ, within the slowest cosines."""
         physics, grid = (
-            self._physics.variant(self.coarsening, int(state["degree"][0])),
+            self._physics.variant(self.coarsening),
             self.layout.target_grid,
         )
         eigenvalues, slowest = _slowest_cosines(grid)
@@ -116,7 +115,7 @@ class TotalVariation(Informed):
 
     def _inverted(self, state: State, inputs: Array) -> Array:
         physics, grid = (
-            self._physics.variant(self.coarsening, int(state["degree"][0])),
+            self._physics.variant(self.coarsening),
             self.layout.target_grid,
         )
         (weight, smoothing), sizes = state["penalty"], sizes_of(inputs, self.layout.observation_grid)
@@ -173,7 +172,7 @@ def _space(grid: Grid) -> range:
 def _slowest_cosines(grid: Grid) -> tuple[Array, Array]:
     """The eigenvalues of 1 − Δ for all cosines on the grid, flat, and the places of the smallest."""
     waves = np.indices((1, *grid.shape))
-    eigenvalues = 1 + sum((np.pi * waves[axis].ravel()) ** 2 for axis in _space(grid))
+    eigenvalues = 1 + np.sum((np.pi * waves[_space(grid)]) ** 2, axis=0).ravel()
     return eigenvalues, np.argsort(eigenvalues, kind="stable")[:_COSINES]
 
 

@@ -14,7 +14,7 @@ from pdebench_c2b.models.base import Rows, State, part, prefixed
 from pdebench_c2b.models.numerics.linalg import principal_components
 from pdebench_c2b.models.numerics.validation import fit_ridge, representatives
 from pdebench_c2b.models.physics.base import attempted, bounds_of, solved
-from pdebench_c2b.models.physics.misfit import best_degree, fit_misfit, sizes_of, whitened
+from pdebench_c2b.models.physics.misfit import fit_misfit, sizes_of, whitened
 from pdebench_c2b.models.physics.scenes.learning import learn_prior
 from pdebench_c2b.models.physics.scenes.mixture import Mixture
 from pdebench_c2b.models.physics.scenes.search import Misfit, Scene, ScenePrior
@@ -49,7 +49,9 @@ def fit(rows: Rows, layout: Layout, physics: Physics, most_copies: int, most_fie
     inside = grid.weights.ravel() > 0
     points, level = grid.points[inside], np.median(rows.targets[:, inside])
     points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-300)
-    unit = np.sqrt(np.mean((rows.targets[:, inside] - level) ** 2)) or 1
+    unit = np.sqrt(np.mean((rows.targets[:, inside] - level) ** 2))
+    if not unit:
+        return {}
     prior = learn_prior((rows.targets[:most_fields, inside] - level) / unit, points.T, most_copies, rng)
     if prior is None:
         return {}
@@ -58,7 +60,6 @@ def fit(rows: Rows, layout: Layout, physics: Physics, most_copies: int, most_fie
             "level": np.array(level),
             "unit": np.array(unit),
             "bounds": bounds_of(rows.targets, layout),
-            "degree": np.array(best_degree(physics, _FINENESS, rows.targets, rows.inputs)),
             "counts": prior.counts,
             "examples": prior.examples,
         }
@@ -147,7 +148,7 @@ class Inversion:
 
     @cached_property
     def _physics(self) -> Physics:
-        return self.given.variant(_FINENESS, int(self.state["degree"]))
+        return self.given.variant(_FINENESS)
 
     @cached_property
     def _inside(self) -> Array:

@@ -87,9 +87,9 @@ class Template:
             * sparse.block_diag([laplacian @ laplacian, [[0]]])
         )
         # The copies will adapt to the new spline, so what they can mimic is taken out of the equations.
-        spans = np.linalg.qr(derivatives.mT.astype(float))[0].mT
+        bases = np.linalg.qr(derivatives.mT.astype(float))[0].mT
         spans = [
-            span[: used * copies.shape[2]] for span, used in zip(spans, present.sum(axis=1), strict=True)
+            span[: used * copies.shape[2]] for span, used in zip(bases, present.sum(axis=1), strict=True)
         ]
         mimicked = (sparse.block_diag(spans, "csr") @ design).toarray()
         normal -= _FOLLOWING * (mimicked.T @ mimicked)
