@@ -21,7 +21,8 @@ from pdebench_c2b.models.physics.misfit import sizes_of
 _JUDGES = 8
 _BATCH = 16
 _FIRST_WEIGHT, _WEIGHT_STEP = 3e-5, 3.0
-_FIRST_SMOOTHING, _SMOOTHING_STEP = 2.0, 4.0
+_MOST_SMOOTHING, _SMOOTHING_STEP = 2.0, 4.0
+"""More would help on smooth fields, but the penalty would then be quadratic, and no longer total variation."""
 _MOST_STEPS = 8
 _COSINES, _MODES = 1024, 256
 """L-BFGS starts from the Hessian at the constant field, known in so many directions. Without it, it crawls."""
@@ -70,20 +71,17 @@ class TotalVariation(Informed):
 
         def chosen(steps: tuple[int, int]) -> State:
             weight = _FIRST_WEIGHT * _WEIGHT_STEP ** steps[0] if self.weight is None else self.weight
-            smoothing = self.smoothing or _FIRST_SMOOTHING * _SMOOTHING_STEP ** steps[1]
+            smoothing = self.smoothing or _MOST_SMOOTHING * _SMOOTHING_STEP ** steps[1]
             return state | {"penalty": np.array([weight, smoothing])}
 
         @functools.cache
         def error(steps: tuple[int, int]) -> float:
             return mean_error(self._inverted(chosen(steps), judges.inputs), judges.targets, self.layout)
 
-        # Above the slopes of the field, the penalty depends on weight / smoothing alone, so they also move together.
-        moves = [(1, 0)] * (self.weight is None) + [(int(self.weight is None), 1)] * (self.smoothing is None)
+        moves = [(1, 0), (-1, 0)] * (self.weight is None) + [(0, -1), (0, 1)] * (self.smoothing is None)
         best = 0, 0
         for _ in range(_MOST_STEPS if moves else 0):
-            others = [
-                (best[0] + sign * along, best[1] + sign * up) for along, up in moves for sign in (1, -1)
-            ]
+            others = [(best[0] + along, min(best[1] + up, 0)) for along, up in moves]
             if error(following := min(others, key=error)) >= 0.995 * error(best):
                 break
             best = following

@@ -31,7 +31,8 @@ _LEAST_NOISE = 1e-3
 _VARIATIONS, _LINEAR_STEPS = 16, 5
 _CANDIDATES, _EXACT_STEPS = 8, 3
 """The solvers take eight fields for the price of one."""
-_MOST_ROUNDS, _PATIENCE = 6, 2
+_MOST_ROUNDS, _PATIENCE = 10, 3
+"""The search ends when so many rounds in a row find nothing clearly likelier."""
 _FIRST_MISS = 0.05
 """The share by which a scene may miss the first guess."""
 _STALE = 0.15
@@ -55,17 +56,9 @@ def fit(rows: Rows, layout: Layout, physics: Physics, most_copies: int, most_fie
     prior = learn_prior((rows.targets[:most_fields, inside] - level) / unit, points.T, most_copies, rng)
     if prior is None:
         return {}
-    state = (
-        {
-            "level": np.array(level),
-            "unit": np.array(unit),
-            "bounds": bounds_of(rows.targets, layout),
-            "counts": prior.counts,
-            "examples": prior.examples,
-        }
-        | prefixed("template", _arrays(prior.template))
-        | prefixed("mixture", _arrays(prior.mixture))
-    )
+    state = {"level": np.array(level), "unit": np.array(unit), "bounds": bounds_of(rows.targets, layout)}
+    state |= {"counts": prior.counts, "examples": prior.examples}
+    state |= prefixed("template", _arrays(prior.template)) | prefixed("mixture", _arrays(prior.mixture))
     return state | Inversion(state, physics).fit_readings(rows, layout.provenance.noise, rng)
 
 
@@ -84,9 +77,8 @@ class Inversion:
         grid, sizes = self._physics.observation_grid, sizes_of(rows.inputs, self._physics.observation_grid)
         observed, expected = rows.inputs / sizes, solved(self._physics, rows.targets) / sizes
         # Few samples would miss some of those directions, so the prior makes up more.
-        invented = attempted(
-            self._physics, self._on_mesh(self._prior.drawn(max(_FEWEST_SIMULATIONS - len(rows), 1), rng))
-        )
+        drawn = self._prior.drawn(max(_FEWEST_SIMULATIONS - len(rows), 1), rng)
+        invented = attempted(self._physics, self._on_mesh(drawn))
         invented = invented[np.isfinite(invented).all(axis=1)]
         invented /= sizes_of(invented, grid)
         deviations, modes = principal_components(np.concatenate([expected, invented]), _MOST_READINGS)
@@ -104,10 +96,8 @@ class Inversion:
         """The flat target for one flat observation, from a `first` guess, and two measures of its doubt."""
         state, prior, rng = self.state, self._prior, np.random.default_rng(0)
         sizes = sizes_of(observed[None], self._physics.observation_grid)[0]
-        goal, reading = (
-            observed / sizes @ state["of_observed"] - state["offset"],
-            state["of_solved"] / sizes[:, None],
-        )
+        goal = observed / sizes @ state["of_observed"] - state["offset"]
+        reading = state["of_solved"] / sizes[:, None]
 
         def residuals(fields: Array) -> Array:
             return np.nan_to_num(goal - attempted(self._physics, self._on_mesh(fields)) @ reading, nan=1e9)
@@ -137,9 +127,8 @@ class Inversion:
         mean = np.average(drawn, axis=0, weights=chances)
         between = np.average(np.mean((drawn - mean) ** 2, axis=1), weights=chances)
         within = prior.uncertainty(scenes[0], _linear_misfit(scenes[0], slopes))
-        return self._on_mesh(mean[None])[0], np.array(
-            [np.hypot(between**0.5, within), np.mean(scenes[0].residuals ** 2)]
-        )
+        doubts = np.hypot(between**0.5, within), np.mean(scenes[0].residuals ** 2)
+        return self._on_mesh(mean[None])[0], np.array(doubts)
 
     @cached_property
     def _prior(self) -> ScenePrior:
@@ -169,20 +158,21 @@ class Inversion:
             linear = physics.linearized(self._on_mesh(field[None]).reshape(1, *physics.target_grid.shape))
         except BenchError:
             return None
-        rows = linear.pull(reading.T.reshape(1, -1, *physics.observation_grid.shape)).reshape(
-            reading.shape[1], -1
+        rows = linear.pull(reading.T.reshape(1, -1, *physics.observation_grid.shape))
+        matrix = (self.state["unit"] * rows.reshape(reading.shape[1], -1)[:, self._inside].T).astype(
+            np.float32
         )
-        matrix = (self.state["unit"] * rows[:, self._inside].T).astype(np.float32)
         return lambda changes: changes @ matrix
 
     def _distinct(self, scenes: list[Scene]) -> list[Scene]:
         kept: list[Scene] = []
         for scene in scenes:
-            twins = (other for other in kept if len(other.copies) == len(scene.copies))
-            if all(
-                np.linalg.norm(scene.field - other.field) > _TWINS * self._size(scene.field)
-                for other in twins
-            ):
+            distances = [
+                np.linalg.norm(scene.field - each.field)
+                for each in kept
+                if len(each.copies) == len(scene.copies)
+            ]
+            if min(distances, default=np.inf) > _TWINS * self._size(scene.field):
                 kept.append(scene)
         return kept
 

@@ -105,13 +105,10 @@ class ScenePrior:
     def uncertainty(self, scene: Scene, misfit: Misfit) -> float:
         """The root mean square deviation of the field within the posterior's peak at `scene`."""
         copies, present = padded([scene.copies])
-        derivatives, curvature = (
-            self.template.linearized(copies, present)[1][0],
-            self._expansion(copies, present, misfit)[-1][0],
-        )
-        return float(
-            np.sqrt(abs(np.sum(derivatives * np.linalg.solve(curvature, derivatives))) / derivatives.shape[1])
-        )
+        derivatives = self.template.linearized(copies, present)[1][0]
+        curvature = self._expansion(copies, present, misfit)[-1][0]
+        variance = np.sum(derivatives * np.linalg.solve(curvature, derivatives)) / derivatives.shape[1]
+        return float(abs(variance) ** 0.5)
 
     def decomposed(
         self,
@@ -133,10 +130,8 @@ class ScenePrior:
         for _ in range(rounds):
             if failures == 2 or best.residuals @ best.residuals < _INDEPENDENT_ERRORS:
                 break
-            before, best = (
-                best,
-                self.refined([best, *self.variations(best, misfit, _VARIATIONS, rng)], misfit, _STEPS)[0],
-            )
+            starts = best, *self.variations(best, misfit, _VARIATIONS, rng)
+            before, best = best, self.refined(starts, misfit, _STEPS)[0]
             failures = 0 if best.is_clearly_likelier(before) else failures + 1
         return best
 
@@ -146,27 +141,19 @@ class ScenePrior:
         # The other copies will adapt, so only what they cannot mimic counts.
         span = np.linalg.qr(misfit.slopes(self.template.linearized(*padded([copies]))[1][0]).T)[0]
         additions = self._additions(scene.residuals, effects - effects @ span @ span.T, count, rng)
-        chances = np.array(
-            [
-                chance
-                * (removed <= len(copies) and 0 < len(copies) - removed + _ADDED[added] <= len(self.counts))
-                for removed, added, chance in _MOVES
-            ],
-            float,
-        )
-        chances[-1] *= self.template.opacity * (len(copies) > 1)
-        found = []
-        for move, new in zip(
-            rng.choice(len(_MOVES), count, p=chances / chances.sum()), itertools.cycle(additions)
-        ):
+        chances = np.zeros(len(_MOVES))
+        for move, (removed, added, chance) in enumerate(_MOVES):
+            left = len(copies) - removed
+            is_idle = added == "itself" and not (self.template.opacity and left)
+            if left >= 0 and 0 < left + _ADDED[added] <= len(self.counts) and not is_idle:
+                chances[move] = chance
+        found, moves = [], rng.choice(len(_MOVES), count, p=chances / chances.sum())
+        for move, new in zip(moves, itertools.cycle(additions)):
             removed, added, _ = _MOVES[move]
             order = rng.permutation(len(copies))
             kept, chosen = list(copies[np.sort(order[removed:])]), copies[order[0]]
-            for copy in (
-                self._halves(chosen, rng)
-                if added == "halves"
-                else [new if added == "new" else chosen] * _ADDED[added]
-            ):
+            others = {"new": [new], "itself": [chosen]}.get(added, [])
+            for copy in self._halves(chosen, rng) if added == "halves" else others:
                 kept.insert(rng.integers(len(kept) + 1), copy)
             found.append(np.array(kept))
         return found
