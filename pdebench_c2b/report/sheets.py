@@ -142,7 +142,11 @@ class Latex:
             r"\begin{tabular}",
         ]
         notes = rf"\par\smallskip{{\footnotesize\raggedright {_latex_text(' '.join(sheet.notes))}\par}}"
-        closing = [r"\bottomrule\end{tabular}}", *[notes] * bool(sheet.notes), rf"\end{{{floating}}}", ""]
+        closing = [r"\bottomrule\end{tabular}}", *[notes] * bool(sheet.notes), rf"\end{{{floating}}}"]
+        closing += [
+            *(f"% {_latex_text(note)}" for note in sheet.background),
+            "",
+        ]  # the source keeps the checksum
         header = [re.sub(r"^n(=\d+)?$", r"$\g<0>$", _latex_text(name)) for name in sheet.header]
         rows = [
             [_latex_cell(entry, at < sheet.text_columns, sheet.is_percent) for at, entry in enumerate(row)]
