@@ -130,7 +130,7 @@ class ScenePrior:
         for _ in range(rounds):
             if failures == 2 or best.residuals @ best.residuals < _INDEPENDENT_ERRORS:
                 break
-            starts = best, *self.variations(best, misfit, _VARIATIONS, rng)
+            starts: list[Array | Scene] = [best, *self.variations(best, misfit, _VARIATIONS, rng)]
             before, best = best, self.refined(starts, misfit, _STEPS)[0]
             failures = 0 if best.is_clearly_likelier(before) else failures + 1
         return best
