@@ -182,11 +182,8 @@ def _records(job: Job, trial: Trial, fit: _Fit, means: Mapping[str, Array]) -> I
 
 def _normalized_batches(model: object) -> int:
     """How many batches its BatchNorm layers have learned from. A forgotten `eval` would give a wrong error silently."""
-    networks = [
-        each
-        for each in (model, *getattr(model, "__dict__", {}).values())
-        if hasattr(type(each), "named_buffers")
-    ]
+    members: list[Any] = [model, *getattr(model, "__dict__", {}).values()]
+    networks = (each for each in members if hasattr(type(each), "named_buffers"))
     buffers = (pair for network in networks for pair in network.named_buffers())
     return sum(int(count) for name, count in buffers if name.endswith("num_batches_tracked"))
 
