@@ -9,7 +9,7 @@ import importlib
 
 from threadpoolctl import threadpool_limits
 
-SOLVERS = ("transport", "elliptic", "heat", "impedance", "helmholtz", "burgers", "gradients")
+SOLVERS = ("transport", "elliptic", "heat", "impedance", "electrodes", "helmholtz", "burgers", "gradients")
 PARTS = ("accuracy", "speed")
 
 if __name__ == "__main__":

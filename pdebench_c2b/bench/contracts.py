@@ -55,7 +55,8 @@ def check_problem(problem: ProblemLike, settings: Mapping[str, Any] | None = Non
             )
     with one_thread():
         direct = problem.forward(problem.target(together.latent, problem.resolution))
-    _require(_agree(direct, together.observation, 0.01), f"{name}.observe disagrees with forward(target).")
+    is_consistent = problem.has_instrument or _agree(direct, together.observation, 0.01)
+    _require(is_consistent, f"{name}.observe disagrees with forward(target).")
     if problem.has_derivatives:
         with one_thread(), blamed_on(f"The derivatives of {name}"):
             check_derivatives(problem)

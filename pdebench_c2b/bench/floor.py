@@ -41,9 +41,12 @@ def estimate_floor(problem: Problem, data: Dataset, noise: float) -> dict[str, f
     """The least mean relative error in each norm, on the test samples of `data` with this observation `noise`.
 
     It is 0 where exact observations fix the latents. It is None for a cropped target, a target that jumps as its
-    latents move, and latents that are all discrete, too many or bound to each other.
+    latents move, and latents that are all discrete, too many or bound to each other. It is also None where an
+    instrument adds errors of its own, which the posterior does not know.
     """
     mesh = data.provenance.mesh
+    if problem.has_instrument:
+        return None
     if data.latent is None or not data.n_test or not data.target_grid.matches(problem.mesh_grid(mesh)):
         return None
     while (mesh > _FINEST_MESH or problem.mesh_grid(mesh).size > _MOST_CELLS) and mesh // 2 >= max(

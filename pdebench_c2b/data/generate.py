@@ -15,7 +15,7 @@ from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.file import BLOCK_BYTES, dataset_writer, load, record_error
 from pdebench_c2b.data.journal import Journal
 from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN, UNCHECKED, Layout, Provenance
-from pdebench_c2b.data.refinement import TOLERANCE, grid_text
+from pdebench_c2b.data.refinement import grid_text
 from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, problem_list, solve_block
 from pdebench_c2b.data.verify import require_reproducible
 from pdebench_c2b.problems import PROBLEMS
@@ -118,7 +118,7 @@ def _as_recorded(simulation: Simulation, existing: Iterable[Dataset]) -> Simulat
     must_resolve = simulation.free and simulation.free == simulation.problem.refinable
     for stated in (dataset.provenance for dataset in existing):
         error = stated.discretization_error
-        if error is not None and not (must_resolve and error > TOLERANCE):
+        if error is not None and not (must_resolve and error > simulation.problem.tolerance):
             return simulation.on_grid(stated.settings, error)
     return None
 

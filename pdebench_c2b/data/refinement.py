@@ -16,8 +16,6 @@ from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import MAX_REFINED_POINTS, MAX_RESOLUTION, MemoryShortageError
 from pdebench_c2b.problems.base import Problem, checked_values
 
-TOLERANCE = 0.005
-
 _FASTEST, _ASSUMED, _SLOWEST = 1 / 16, 1 / 2, 2 / 3  # the share of the error that one doubling leaves
 _CHEAP_POINTS = 2**17  # a larger grid is judged by coarser ones alone
 _TOP_RUNG = 16
@@ -27,7 +25,7 @@ Rungs = dict[str, int]
 
 
 def refine(problem: Problem, free: tuple[str, ...], latent: Array, name: str) -> tuple[Problem, float | None]:
-    """Raise the `free` settings until they leave samples like `latent` (samples, parameters) within `TOLERANCE`.
+    """Raise the `free` settings until they leave samples like `latent` (samples, parameters) within its tolerance.
 
     Return that problem and its mean relative L2 error, which includes that of the settings that are not free.
     The error is None if one of those can be neither halved nor doubled. Past the limits, `name` is refused.
@@ -44,12 +42,14 @@ def refine(problem: Problem, free: tuple[str, ...], latent: Array, name: str) ->
             # If the last step broke the solver, the same setting may mend it.
             steps = needed = dict.fromkeys([key for key in unknown if key in steps] or unknown, 1)
             obstacle = f"its error cannot be measured ({ladder.failure.rstrip('.')})"
-        elif not free or (largest := _worst(_total(list(known.values())))) < TOLERANCE:
+        elif not free or (largest := _worst(_total(list(known.values())))) < problem.tolerance:
             break
         else:
             worst = {key: _worst(_sizes(error.likely)) for key, error in known.items()}
             steps = {key: 1 for key in free if worst[key] >= max(worst.values()) / 2}
-            needed = {key: error.fewest_rungs for key, error in known.items() if key in steps}
+            needed = {
+                key: error.fewest_rungs(problem.tolerance) for key, error in known.items() if key in steps
+            }
             obstacle = f"a sample is off by about {min(largest, 1):.1%}"
         if not ladder.is_within_limits(_moved(rungs, needed)):
             raise _refusal(name, free, ladder.at(rungs) or problem, obstacle)
@@ -73,10 +73,9 @@ class _Error:
     least: Array
     """If the solver converges as fast as any of ours."""
 
-    @property
-    def fewest_rungs(self) -> int:
+    def fewest_rungs(self, tolerance: float) -> int:
         """How far the setting must climb at the fastest rate of convergence."""
-        excess = max(1, _sizes(self.least).max() / TOLERANCE)
+        excess = max(1, _sizes(self.least).max() / tolerance)
         return max(1, math.floor(2 * math.log(excess, 1 / _FASTEST)))
 
 
@@ -211,6 +210,6 @@ def _refusal(name: str, free: tuple[str, ...], reached: Problem, obstacle: str) 
     is_ours = type(reached).__module__.startswith(Problem.__module__.rpartition(".")[0])
     declare = "" if is_ours else " If the grid is part of its definition, give the class `refinable = ()`."
     return BenchError(
-        f"No grid within the limits solves {name} to {TOLERANCE:.1%}: with {grid_text(reached)}, {obstacle}. "
+        f"No grid within the limits solves {name} to {reached.tolerance:.1%}: with {grid_text(reached)}, {obstacle}. "
         f"Choose milder settings, or set {' and '.join(free)} yourself.{declare}"
     )

@@ -9,7 +9,6 @@ import numpy as np
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.limits import MAX_SAMPLES, whole_number
 from pdebench_c2b.core.settings import changed_settings
-from pdebench_c2b.data import refinement
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.data.file import load, sample_blocks
 from pdebench_c2b.data.simulation import Block, ProblemLike, Simulation, solve_block
@@ -81,7 +80,7 @@ def _require_stated(error: float | None, dataset: Dataset, simulation: Simulatio
     stated = dataset.provenance.discretization_error
     if error is None or (stated is None and "resolution" in changed_settings(simulation.problem)):
         return
-    if error > max(refinement.TOLERANCE, 2 * (stated or 0)):
+    if error > max(simulation.problem.tolerance, 2 * (stated or 0)):
         raise BenchError(
             f"{path} is intact, but its grid leaves a discretization error of about {percentage(error)}, "
             "which the file does not state; make it again with --force."

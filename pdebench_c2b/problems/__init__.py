@@ -15,6 +15,7 @@ PROBLEMS = Registry(
         "optical": "optical:Optical",
         "scattering": "scattering:Scattering",
         "burgers": "burgers:Burgers",
+        "tank": "tank:Tank",
     },
 )
 PAPER_PROBLEMS = ("rte", "elliptic", "heat")
@@ -27,6 +28,7 @@ STANDARD_ERRORS = {
     "optical": 2.0e-3,
     "scattering": 3.3e-4,
     "burgers": 2.6e-5,
+    "tank": 6.7e-3,
 }
 """The mean discretization error under each problem's default settings, as `verify` measures it.
 The standard datasets record these, since their grids are fixed and never refined."""

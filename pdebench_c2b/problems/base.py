@@ -47,6 +47,10 @@ class Problem(ABC):
     refinable: ClassVar[tuple[str, ...]] = ("resolution",)
     """The whole-number settings that bring the solver nearer to the equation as they rise. Those that the user
     leaves out are raised until the data is resolved. Empty if the grid is part of the problem's definition."""
+    tolerance: ClassVar[float] = 0.005
+    """The relative discretization error below which every sample counts as resolved."""
+    has_instrument: ClassVar[bool] = False
+    """Whether `observe` adds an instrument's faults, drawn from the latents, to what `forward` gives."""
     uses_torch: ClassVar[bool] = False
     """Whether `forward` is written in torch. It then always gets a float64 tensor, and needs no `adjoint`."""
     has_derivatives: ClassVar[bool] = False

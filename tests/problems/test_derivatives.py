@@ -27,6 +27,7 @@ SMALL = {
     "optical": {"resolution": 9, "sensors": 11, "sources": 3, "directions": 8},
     "scattering": {"resolution": 13, "sensors": 7, "sources": 3, "wavenumber": 7.0},
     "burgers": {"resolution": 45, "sensors": 14, "viscosity": 0.02},
+    "tank": {"resolution": 13, "level": 6},
 }
 every_problem = pytest.mark.parametrize("name", SMALL)
 
@@ -54,8 +55,8 @@ def variants():
     for name in SMALL:
         yield name, {}
         for key, value in settings_of(small(name)).items():
-            other = "two-phase" if key == "field" else value + 8 if isinstance(value, int) else 1.2 * value
-            yield name, {key: other}
+            other = value + 8 if isinstance(value, int) else 1.2 * value if isinstance(value, float) else None
+            yield name, {key: {"field": "two-phase", "level": 1}.get(key, other)}
     yield from [
         ("rte", {"directions": 44}),  # the watched direction is in a second bundle
         ("rte", {"epsilon": 0.01}),
@@ -74,7 +75,9 @@ def test_these_are_all_the_problems():
 @pytest.mark.parametrize(("name", "changes"), list(variants()), ids=str)
 def test_the_dot_product_identity_holds_and_the_taylor_remainder_is_quadratic(name, changes):
     check = check_derivatives(small(name, **changes))
-    assert max(check.dot_product, check.slope_error) < 2e-6
+    # The second derivative of tank jumps at zero contrast, so central differences are of first order in its water.
+    assert check.dot_product < 2e-6
+    assert check.slope_error < (1e-5 if name == "tank" else 2e-6)
     if name == "heat":  # it is linear
         assert check.remainders.max() < 1e-12
     else:
@@ -161,7 +164,7 @@ def test_a_gradient_can_be_differentiated_again(name):
 
     (second,) = torch.autograd.grad(gradient(start), start, direction)
     ahead, behind = (gradient((start + h * direction).detach()).detach() for h in (1e-3, -1e-3))
-    assert_near(second.numpy(), (ahead - behind).numpy() / 2e-3, within=2e-3)
+    assert_near(second.numpy(), (ahead - behind).numpy() / 2e-3, within=1e-2 if name == "tank" else 2e-3)
 
 
 def test_the_transforms_of_torch_work_or_are_refused():

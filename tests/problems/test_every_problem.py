@@ -18,6 +18,7 @@ from pdebench_c2b.problems.heat import Heat
 from pdebench_c2b.problems.optical import Optical
 from pdebench_c2b.problems.rte import Rte
 from pdebench_c2b.problems.scattering import Scattering
+from pdebench_c2b.problems.tank import Tank
 
 # Settings that stand for the converged solution.
 CONVERGED = {
@@ -29,6 +30,7 @@ CONVERGED = {
     Optical: {"resolution": 120, "directions": 160},
     Scattering: {"resolution": 128},
     Burgers: {"resolution": 576},
+    Tank: {"resolution": 512},
 }
 every_problem = pytest.mark.parametrize("kind", CONVERGED, ids=lambda kind: kind.name)
 
@@ -51,16 +53,17 @@ def test_the_recorded_discretization_error_is_right(kind):
     latent = draws(kind(), 8)
     errors = distances(kind().observe(latent), kind(**CONVERGED[kind]).observe(latent))
     assert 0.5 < errors.mean() / STANDARD_ERRORS[kind.name] < 1.5
-    assert errors.max() < 0.004
+    assert errors.max() < 0.8 * kind.tolerance
 
 
 @every_problem
 def test_any_resolution_converges_at_first_order_or_better(kind):
     latent = draws(kind(), 2)
-    *observations, reference = (kind(resolution=n).observe(latent) for n in (16, 37, 97, 150))
+    scale = 3 if kind is Tank else 1  # its resolution counts pixels, which are finer than its mesh
+    *observations, reference = (kind(resolution=scale * n).observe(latent) for n in (16, 37, 97, 150))
     errors = np.array([distances(observation, reference).mean() for observation in observations])
     assert (errors[:-1] / errors[1:] > [37 / 16, 97 / 37]).all()
-    assert errors[-1] < 0.01
+    assert errors[-1] < 2 * kind.tolerance
 
 
 @every_problem
@@ -82,6 +85,7 @@ def test_every_setting_changes_the_observation(kind, key):
     problem = kind(resolution=24)
     value = getattr(problem, key)
     other = "two-phase" if key == "field" else value + 8 if isinstance(value, int) else 1.2 * value
+    other = 2 if key == "level" else other
     changed = dataclasses.replace(problem, **{key: other})
     before, after = (each.observe(draws(each, 2)) for each in (problem, changed))
     assert before.shape != after.shape or distances(after, before).max() > 1e-6
@@ -97,7 +101,7 @@ def test_grids_names_and_targets_fit_together(kind):
         assert target.shape == (300, *grid.shape)
         assert np.abs(target).reshape(300, -1).max(axis=1).min() > 1e-4
         assert not set(grid.names) & set(sensors.names)
-        assert min(grid.weights.min(), sensors.weights.min()) > 0
+        assert min(each.masked(each.weights, 1).min() for each in (grid, sensors)) > 0
 
 
 @every_problem

@@ -48,7 +48,7 @@ class OnADisc(Elliptic):
 def test_it_is_near_the_data_but_is_another_solver(name):
     problem, rng = PROBLEMS.find(name).cls(), np.random.default_rng(1)
     latent, mesh = np.array([problem.draw(rng)]), problem.resolution
-    observation = problem.observe(latent)
+    observation = problem.forward(problem.target(latent, mesh))
     distance = np.linalg.norm(Physics(problem, mesh).forward(problem.target(latent, mesh)) - observation)
     assert 1e-7 < distance / np.linalg.norm(observation) < 0.02
 

@@ -1,6 +1,7 @@
 """The shipped results must still be those of today's data and protocol."""
 
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ import pytest
 import pdebench_c2b as c2b
 from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.study_data import StudyData
-from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.results.records import PROTOCOL_VERSION
 from pdebench_c2b.results.reference import load_reference
+
+STUDY = tomllib.loads((Path(__file__).parents[2] / "baselines" / "reference.toml").read_text())
+PROBLEMS = sorted({problem for sweep in STUDY["sweep"] for problem in sweep["problems"]})
 
 
 @pytest.fixture(scope="module")
@@ -18,10 +21,9 @@ def shipped():
     return load_reference().results
 
 
-def test_it_covers_every_problem_and_model_of_its_study_without_a_failure(shipped, root):
-    models = tomllib.loads((root / "baselines" / "reference.toml").read_text())["models"]
+def test_it_covers_every_problem_and_model_of_its_study_without_a_failure(shipped):
     covered = {(result.trial.data.problem, result.trial.model) for result in shipped}
-    assert covered == {(problem, model) for problem in PROBLEMS.built_in for model in models}
+    assert covered == {(problem, model) for problem in PROBLEMS for model in STUDY["models"]}
     assert not any(result.failure for result in shipped)
 
 
@@ -32,7 +34,7 @@ def test_it_carries_todays_versions(shipped):
         assert (version, protocol) == (ModelSpec.of(model, augment=augment).version, PROTOCOL_VERSION), model
 
 
-@pytest.mark.parametrize("problem", PROBLEMS.built_in)
+@pytest.mark.parametrize("problem", PROBLEMS)
 def test_its_samples_are_those_that_are_generated_now(shipped, empty, problem):
     theirs = next((result.trial.data for result in shipped if result.trial.data.problem == problem), None)
     assert theirs, "a new problem: run `make reference`"
