@@ -54,11 +54,7 @@ def write_trials(curves: Sequence[Curve], folder: Path, form: ExportFormat, forc
             arrays |= {f"train_{role}": values for role, values in train.arrays.items()}
             arrays |= {"train_groups": np.asarray(train.groups), "noise": np.array(train.noise)}
             for trial in trials:
-                tested = {
-                    "test_observation": (
-                        measured := _test_observations(trial, curve.scored or curve.trained_on)
-                    )
-                }
+                tested = {"test_observation": (measured := _test_observations(trial, curve.tested_on(trial)))}
                 if trial.missing:
                     tested["test_observation_filled"] = filled(measured, train.observation.mean(axis=0))
                 places = [os.path.relpath(source, folder) for source in sources]

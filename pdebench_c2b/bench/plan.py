@@ -61,7 +61,7 @@ class Curve:
         old, model, study = self.pretrained_on, self.model, self.study
         transfers = [Transfer(method, old.data, self.pretrain) for method in self.methods] if old else [None]
         # Simulations are stored without noise, but imported samples may be measurements that have their own.
-        is_measured = self.scored is not None and self.scored.dataset.provenance.origin == "imported"
+        is_measured = self.scored is not None and self.scored.is_imported
         levels = listed(study.noise) or [self.trained_on.dataset.provenance.noise]
         for n, noise, seed in itertools.product(sorted(self.sizes, reverse=True), levels, range(study.seeds)):
             trial = Trial(
@@ -78,7 +78,13 @@ class Curve:
                 test_noise=0.0 if is_measured and noise else None,
             )
             variants = with_corruptions(trial, study)
+            if is_measured and self.trained_on.dataset.n_test:  # the same fit gives the simulated score too
+                variants += with_corruptions(structs.replace(trial, test_data=None, test_noise=None), study)
             yield [structs.replace(variant, transfer=each) for each in transfers for variant in variants]
+
+    def tested_on(self, trial: Trial) -> StudyData:
+        """The dataset whose test samples score `trial`."""
+        return self.scored if self.scored and trial.test_data else self.trained_on
 
     def fit_bytes(self, n: int) -> int:
         """The size of the samples that one job at `n` carries."""
@@ -93,7 +99,7 @@ class Curve:
             trials,
             self.model,
             self.trained_on.training_set((trial.n, *draw), knows),
-            (self.scored or self.trained_on).test,
+            [self.tested_on(each).test for each in trials],
             old.training_set((self.pretrain or trial.n, *draw), knows) if old else None,
             keep,
             self.study.time_limit,

@@ -79,6 +79,8 @@ class _Plan:
             if scored:
                 _require_same_grids(own, scored)
                 require_unseen(own, scored)
+                if scored.is_imported and own.dataset.n_test:
+                    own.require_scorable()
             yield from (Curve(self.study, model, own, sizes, scored) for model in self.models)
 
 
@@ -103,9 +105,9 @@ def complete(curves: Sequence[Curve], workplace: Workplace) -> list[Result]:
             size = _COPIES_IN_FLIGHT * curve.fit_bytes(trial.n)
             require_memory(size, f"Training at n = {trial.n}", "ask for smaller sizes")
     for key, opened in {curve.trained_on.data.key: curve.trained_on for curve in curves}.items():
-        own = (curve for curve in curves if curve.trained_on.data.key == key and curve.scored is None)
+        fits = (fit for curve in curves if curve.trained_on.data.key == key for fit in curve.fits())
         measure_dataset(
-            opened, {trial.scored_noise for curve in own for fit in curve.fits() for trial in fit}, store
+            opened, {each.scored_noise for fit in fits for each in fit if not each.test_data}, store
         )
     jobs = (curve.job(trials, _to_keep(curve, trials, store), workplace.debug) for curve, trials in missing)
     reported: set[tuple[str, str]] = set()
@@ -168,5 +170,5 @@ def _require_same_grids(opened: StudyData, scored: StudyData) -> None:
         if not ours.matches(theirs):
             raise BenchError(
                 f"The {role} of {scored.data.file} ({theirs}) is not on the grid of {opened.data.file} ({ours}); "
-                "test on a dataset with the same sensors and mesh."
+                "test on a dataset with the same sensors and mesh, and the same masks on them."
             )

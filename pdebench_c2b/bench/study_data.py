@@ -84,6 +84,10 @@ class StudyData:
             else samples
         )
 
+    @property
+    def is_imported(self) -> bool:
+        return self.dataset.provenance.origin == "imported"
+
     @functools.cached_property
     def test(self) -> Dataset:
         """The test samples in memory, without their latents."""

@@ -37,8 +37,8 @@ class Job:
     trials: list[Trial]
     model: ModelSpec
     train: Dataset
-    test: Dataset
-    """Without noise, as each trial adds its own."""
+    tests: list[Dataset]
+    """The test samples of each trial. They are without noise, as each trial adds its own."""
     pretrain: Dataset | None = None
     """Samples on another mesh, for trials that transfer from it."""
     keep: Collection[Keep] = ()
@@ -140,7 +140,7 @@ def _training(trial: Trial) -> Training:
 
 
 def _records(job: Job, trial: Trial, fit: _Fit, means: Mapping[str, Array]) -> Iterator[Record]:
-    model, test = fit.checkpoint.model, job.test
+    model, test = fit.checkpoint.model, job.tests[job.trials.index(trial)]
     count = _scored_count(model)
     measured = scored_observations(test, trial.seed, trial.scored_noise, trial.missing, trial.outliers)[
         :count

@@ -72,9 +72,7 @@ def _per_axis(name: str, meaning: str) -> shared.Decorator:
 @click.command("import")
 @click.argument("source")
 @click.option("--observation", metavar="KEY", help="What a model sees. For a CSV or .npy SOURCE, that file.")
-@click.option(
-    "--target", metavar="KEY", required=True, help="What a model recovers: a key, or a second file."
-)
+@click.option("--target", metavar="KEY", help="What a model recovers: a key, or a second file.")
 @click.option("--out", metavar="FILE", required=True, help="The dataset file to write.")
 @click.option("--sample-axis", type=int, help="The axis of samples; -1 is the last.  [default: 0]")
 @click.option("--target-sample-axis", type=int, help="The same for the target, where it differs.")
@@ -94,6 +92,8 @@ def _per_axis(name: str, meaning: str) -> shared.Decorator:
 @click.option("--name", help="The problem's name on the leaderboard.  [default: the stem of --out]")
 @click.option("--metric", default="l2", metavar="l1|l2|max", show_default=True, help="The norm of the error.")
 @click.option("--d-low", default=0, help="The size of C2BNet's basis.  [default: the model's own]")
+@click.option("--level", type=int, help="For the challenge's folders: 1 to 7.  [default: that of the files]")
+@click.option("--mesh", type=int, help="For the challenge's folders: the mesh of the truths.  [default: 64]")
 @shared.reading_tables
 @shared.force
 def import_command(source: str, **options: Any) -> None:
@@ -102,6 +102,7 @@ def import_command(source: str, **options: Any) -> None:
     SOURCE is a .npz, .npy, .mat, HDF5, netCDF, .pt or CSV file, or a folder whose files are the keys.
     A KEY may be nested and may end in an index, as in 'fields/density[:, -1]'.
     With a star, as in '*/u', each group or file that matches is one sample.
+    A folder of the Kuopio Tomography Challenge 2023 needs no keys.
     """
     from pdebench_c2b.data.exchange.convert import import_dataset
 

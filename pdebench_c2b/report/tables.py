@@ -11,7 +11,16 @@ from typing import Any
 
 from pdebench_c2b.report import text
 from pdebench_c2b.report.sheets import Entry, Sheet, as_latex, as_markdown, as_terminal
-from pdebench_c2b.results.leaderboard import TRACKS, Cell, Line, Robustness, Table, Track, robustness
+from pdebench_c2b.results.leaderboard import (
+    TRACKS,
+    Cell,
+    Line,
+    Robustness,
+    Table,
+    Track,
+    robustness,
+    simulated_twin,
+)
 from pdebench_c2b.results.metrics import METRICS
 from pdebench_c2b.results.records import Keep, Result
 from pdebench_c2b.results.store import Store
@@ -56,7 +65,7 @@ def all_sheets(tables: Sequence[Table]) -> list[Sheet]:
     for table in tables:
         if table.trial.corruption is None:
             sheets += [error_sheet(table, track) for track in TRACKS if table.track(track)]
-            sheets += [uncertainty_sheet(table), transfer_sheet(table)]
+            sheets += [uncertainty_sheet(table), transfer_sheet(table), measured_sheet(table, tables)]
     return [*filter(None, sheets), *map(robustness_sheet, robustness(tables))]
 
 
@@ -126,6 +135,26 @@ def robustness_sheet(curve: Robustness, only_n: int | None = None) -> Sheet:
     }
     header = ["model", "n", *(f"{100 * level:g}%" for level in curve.tables)]
     return _ranked(Sheet(title, header, rows, sorted(failures)), table)
+
+
+def measured_sheet(table: Table, tables: Iterable[Table]) -> Sheet | None:
+    """Each method's score on simulations, beside that on the imported file of `table`. None if it lacks either."""
+    if (twin := simulated_twin(table, tables)) is None:
+        return None
+    simulated = {line.trial.curve_key: line.cells for line in twin.lines}
+    rows = [
+        [
+            Entry(line.label, "physics track" * line.knows_the_pde),
+            number(str, n),
+            score_entry(simulated.get(line.trial.curve_key, {}).get(n)),
+            score_entry(line.cells[n]),
+        ]
+        for n in table.sizes
+        for line in table.lines
+        if n in line.cells
+    ]
+    title = f"{text.title(table)}: {table.metric.title}, simulated and measured"
+    return _ranked(Sheet(title, ["model", "n", "simulated", "measured"], rows), table)
 
 
 def transfer_sheet(table: Table) -> Sheet | None:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Literal, TypeVar
 
 import numpy as np
+from msgspec import structs
 
 from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN
 from pdebench_c2b.results.metrics import METRICS, Metric
@@ -237,6 +238,15 @@ def robustness(tables: Iterable[Table]) -> list[Robustness]:
             levels |= {table.trial.scored_noise * (kind == "test_noise"): table for table in clean}
             curves.append(Robustness(kind, dict(sorted(levels.items()))))
     return curves
+
+
+def simulated_twin(measured: Table, tables: Iterable[Table]) -> Table | None:
+    """For a table that was scored on an imported file, that of the same fits on their own test samples."""
+    trial = measured.trial
+    if trial.test_data is None or trial.test_data.latents or trial.corruption:
+        return None
+    wanted = structs.replace(trial, test_data=None, test_noise=None).table_key
+    return next((table for table in tables if table.trial.table_key == wanted), None)
 
 
 def tabulate(

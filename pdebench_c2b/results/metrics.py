@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.results.ktc import ktc_score
 
 DRAWS = 39
 """A 40th draw falls between the 2nd and the 38th of these with a chance of exactly 90%."""
@@ -27,7 +28,7 @@ class Metric:
     is_error: bool = True
     """Whether it is a positive fraction that is best at 0, so that ratios and power laws make sense."""
     function: Callable[[Array, Array], Any] | None = None
-    """A user's own, of one prediction and its truth."""
+    """Of one prediction and its truth, where it is not computed by every trial. A user's own has one."""
 
     @property
     def needs_predictions(self) -> bool:
@@ -63,6 +64,7 @@ METRICS = {
         Metric("misfit", "relative data misfit"),
         Metric("crps", "relative CRPS"),
         Metric("coverage", "coverage of 90% intervals", "nominal", is_error=False),
+        Metric("ktc", "KTC score (higher is better)", "higher", is_error=False, function=ktc_score),
     )
 }
 

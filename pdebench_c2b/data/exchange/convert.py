@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -14,6 +14,7 @@ from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.core.limits import require_disk, whole_number
 from pdebench_c2b.core.settings import choice
 from pdebench_c2b.data.exchange.grids import NO_KEY, Side, settle_axes
+from pdebench_c2b.data.exchange.ktc import import_challenge, measurement_folders
 from pdebench_c2b.data.exchange.samples import POINTS, Samples, paired, require_samples_first
 from pdebench_c2b.data.exchange.source import Key, Source, SourceLike, split_key
 from pdebench_c2b.data.exchange.tables import TableOptions
@@ -34,7 +35,7 @@ def import_dataset(
     source: SourceLike,
     *,
     observation: Key | None = None,
-    target: Key,
+    target: Key | None = None,
     out: PathLike,
     sample_axis: int | None = None,
     target_sample_axis: int | None = None,
@@ -57,6 +58,8 @@ def import_dataset(
     header: bool | None = None,
     row_labels: bool | None = None,
     decimal: str | None = None,
+    level: int | None = None,
+    mesh: int | None = None,
     force: bool = False,
 ) -> Path:
     """Convert a file, a folder of files or a mapping of arrays into the dataset file `out`, and return its path.
@@ -65,13 +68,21 @@ def import_dataset(
     `test` samples, the last or random ones by `split`, are the test set, unless `test_from`, `test_observation`
     or `test_target` take it from elsewhere. Shapes, axes, coordinates and weights have one entry for each axis
     of a sample. `header`, `row_labels` and `decimal` settle doubts about CSV tables. docs/import.md has the rest.
+    Without a `target`, `source` is a folder of the Kuopio Tomography Challenge; `level` and `mesh` are for that.
     """
+    arguments = dict(locals())
     out = as_path(out)
     if os.path.isdir(out):  # noqa: PTH112
         raise BenchError(f"{out} is a folder; name the file to write, such as {out / 'mine.h5'}.")
     name, metric = out.stem if name is None else name, choice("metric", metric, Metric)
     if not (isinstance(name, str) and name.isprintable() and 0 < len(name.strip()) <= _MAX_NAME_LENGTH):
         raise BenchError(f"--name must be 1 to {_MAX_NAME_LENGTH} printable characters, not {name!r}.")
+    if target is None:
+        return import_challenge(_challenge_folder(source, arguments), out, name.strip(), level, mesh, force)
+    if level is not None or mesh is not None:
+        raise BenchError(
+            "--level and --mesh are for the folders of the Kuopio Tomography Challenge; leave them out."
+        )
     d_low, split = whole_number("d_low", d_low, 0, MAX_D_LOW), split and choice("split", split, Split)
     if not isinstance(fill_value, Real | None):
         raise BenchError(f"fill_value must be a number, not {fill_value!r}.")
@@ -113,8 +124,8 @@ def import_dataset(
     places = per_axis(observation_coordinates, "observation-coordinates")
     sensors = Side.of("observation", train[0], observation_shape, observation_axes, places)
     places = per_axis(target_coordinates, "target-coordinates")
-    mesh = Side.of("target", train[1], target_shape, target_axes, places)
-    settle_axes(sensors, mesh)
+    unknown = Side.of("target", train[1], target_shape, target_axes, places)
+    settle_axes(sensors, unknown)
     weights = per_axis(target_weights, "target-weights")
     settings |= {"sample_axis": int(sample_axis or 0), "channel_axis": sensors.quantity_axis}
     if (target_axis or 0) != (sample_axis or 0):
@@ -128,7 +139,7 @@ def import_dataset(
         size = sum(8 * len(each) * each.size * (1 + each.is_complex) for both in pairs for each in both)
         require_disk(size, out.parent, "take less with an index such as KEY[:100]")
         sensor_grid, observed = _survey(sensors, [both[0] for both in pairs], (), fill_value)
-        grid, targeted = _survey(mesh, [both[1] for both in pairs], weights, fill_value)
+        grid, targeted = _survey(unknown, [both[1] for both in pairs], weights, fill_value)
         labels = opened.label, tested.label
         is_test = held_out(observed, targeted, n_test, "given" if has_own_test_set else split, *labels)
         columns, n_test = tuple(train[0].labels(train[0].column_dim)) or None, int(is_test.sum())
@@ -138,13 +149,25 @@ def import_dataset(
         layout = Layout(provenance, sensor_grid, grid, (), len(is_test) - n_test, n_test)
         with dataset_writer(temporary, layout) as append, progress("Importing", len(layout)) as advance:
             for observations, targets in _in_split_order(pairs, is_test):
-                append({"observation": sensors.arranged(observations), "target": mesh.arranged(targets)})
+                append({"observation": sensors.arranged(observations), "target": unknown.arranged(targets)})
                 advance(len(targets))
     counts = f"{layout.n_train} training and {n_test} test samples"
     notify(f"Wrote {out}: {counts}; observation ({sensor_grid}), target ({grid})")
     if not n_test:
         notify("These are training samples only; to score models, import with --test N or --test-from")
     return out
+
+
+def _challenge_folder(source: SourceLike, arguments: Mapping[str, Any]) -> Path:
+    """The challenge's layout is known, so the options that describe one would be ignored, and are refused."""
+    if isinstance(source, Mapping) or not measurement_folders(as_path(source)):
+        raise BenchError("Name the array that a model recovers with --target.")
+    for key, default in (import_dataset.__kwdefaults__ or {}).items():
+        if key not in ("name", "level", "mesh", "force") and arguments[key] != default:
+            raise BenchError(
+                f"--{key.replace('_', '-')} needs --target; the challenge's folders need neither."
+            )
+    return as_path(source)
 
 
 def _inherited(key: Key | None, source: Source, test_source: Source, option: str) -> str:

@@ -15,7 +15,7 @@ from pdebench_c2b.report.page.exhibits import Exhibit, Exhibits, embedded, slug
 from pdebench_c2b.report.page.needed import Ladder
 from pdebench_c2b.report.sheets import Latex, Sheet
 from pdebench_c2b.report.style import Palette, house_style
-from pdebench_c2b.results.leaderboard import Table, robustness
+from pdebench_c2b.results.leaderboard import Table, robustness, simulated_twin
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import printable, progress
 
@@ -98,12 +98,16 @@ class View:
         self._add_table("provenance", summaries.provenance_sheet(title, table), trials)
 
     def _add_variations(self, others: Sequence[Table], palette: Palette) -> None:
-        """The same experiment without augmentation, and with corrupted observations."""
+        """The same experiment without augmentation, on simulations, and with corrupted observations."""
         trial = self.table.trial
         for plain in others:
             if plain is not self.table and plain.trial.table_key == replace(trial, augment=False).table_key:
                 sheet = summaries.augmentation_sheet(self.title, plain, self.table)
                 self._add_table("gain", sheet, tables.records([plain, self.table]))
+        if twin := simulated_twin(self.table, others):
+            self._add_table(
+                "measured", tables.measured_sheet(self.table, [twin]), tables.records([twin, self.table])
+            )
         for curve in robustness(each for each in others if each.trial.fit_key == trial.fit_key):
             kind, rows = curve.kind.replace("_", "-"), tables.records(list(curve.tables.values()))
             sheet = tables.robustness_sheet(curve, charts.charted_size(curve))
