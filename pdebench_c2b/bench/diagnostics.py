@@ -12,10 +12,12 @@ from pdebench_c2b.bench.pictures import picture_of
 from pdebench_c2b.bench.study_data import StudyData
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array, Grid
+from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN
 from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
 from pdebench_c2b.results.records import Diagnostics
+from pdebench_c2b.results.reference import is_same_data, load_reference
 from pdebench_c2b.results.store import Store
-from pdebench_c2b.runtime.pool import one_thread
+from pdebench_c2b.runtime.console import progress
 
 _MOST_SAMPLES = 1024
 _MOST_VALUES = 2**23
@@ -29,17 +31,26 @@ def measure_dataset(opened: StudyData, noises: Collection[float], store: Store) 
         return
     known = store.diagnostics(opened.data)
     measured = known if known and known.pictures else diagnose(opened)
-    if problem := opened.problem:
-        with one_thread():
-            new = {
-                noise: estimate_floor(problem, opened.dataset, noise) or {}
-                for noise in {*noises} - {*measured.floors}
-            }
-        measured = structs.replace(measured, floors=measured.floors | new)
+    if (problem := opened.problem) and (new := sorted({*noises} - {*measured.floors})):
+        floors = _shipped_floors(opened)
+        with progress("Estimating the floor", len(new)) as advance:
+            for noise in new:
+                floors[noise] = floors.get(noise) or estimate_floor(problem, opened.dataset, noise) or {}
+                advance(1)
+        measured = structs.replace(measured, floors=floors | measured.floors)
     if measured != known:
         # A folder of finished trials still serves when it is read-only.
         with contextlib.suppress(BenchError) if known else contextlib.nullcontext():
             store.save(measured)
+
+
+def _shipped_floors(opened: StudyData) -> dict[float, dict[str, float]]:
+    """An estimate takes up to ten seconds, and the reference holds those of the standard datasets."""
+    if (opened.data.n_train, opened.data.n_test) != (DEFAULT_TRAIN, DEFAULT_TEST):
+        return {}
+    return next(
+        (each.floors for each in load_reference().diagnostics if is_same_data(opened.data, each.data)), {}
+    )
 
 
 def diagnose(opened: StudyData) -> Diagnostics:

@@ -17,6 +17,7 @@ from pdebench_c2b.core.errors import BenchError, blamed_on
 from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.data.dataset import Dataset
 from pdebench_c2b.problems.base import Problem
+from pdebench_c2b.results.statistics import ROUNDING_ERROR
 from pdebench_c2b.runtime.pool import one_thread
 
 _PRIOR_DRAWS = 2048
@@ -29,9 +30,11 @@ _STEP = 1e-4
 _MOST_LATENTS = 384
 """Later ones are told to the posterior. A series lists its smallest terms last."""
 _CANDIDATES, _SAMPLES = 512, (4, 32)
-"""The test samples to choose from, and the fewest and the most that are linearized."""
+"""The test samples to choose from, and the fewest and the most that are linearized in one round."""
+_MOST_ROUNDS, _PRECISION = 6, 0.03
+"""Rounds are added until the standard error is this share of the floor. A few hard samples can make up most of it."""
 _WORK = 2**32
-"""Solves × the solver's cells × sensors: about two seconds on the standard `darcy` or `eit`."""
+"""Solves × the solver's cells × sensors in one round: about two seconds on the standard `darcy` or `eit`."""
 _DRAWS, _DRAWN_VALUES = (16, 128), 2**22
 _MOST_CELLS, _FINEST_MESH = 2**12, 256
 """On finer meshes the errors have settled, or rise slowly."""
@@ -67,16 +70,22 @@ def _floor(problem: Problem, test: Dataset, mesh: int, noise: float) -> dict[str
     # A solver on a line takes more time steps as its grid is refined.
     cells = max(problem.mesh_grid(problem.resolution).size, problem.resolution**2 // 4)
     cost = len(prior.quantiles) * cells * test.observation_grid.size
-    latents = _typical(problem, test, mesh, int(np.clip(_WORK // cost, *_SAMPLES)))
-    samples = [prior.around(latent) for latent in latents]
-    if not _is_smooth(problem, samples, mesh, rng):
+    size = int(np.clip(_WORK // cost, *_SAMPLES))
+    chosen = _typical(problem, test, mesh, _MOST_ROUNDS * size)
+    rounds = max(1, len(chosen) // size)
+    latents = chosen[rounds // 2 :: rounds]
+    if not _is_smooth(problem, list(map(prior.around, latents)), mesh, rng):
         return None
-    count, errors = int(np.clip(_DRAWN_VALUES // (len(samples) * grid.size), *_DRAWS)), []
-    for sample in samples:
-        moves = _posterior_moves(problem, sample, noise, count, rng)
-        errors.append(
-            np.min([_least_errors(each, grid) for each in _targets(problem, sample, moves, mesh)], 0)
-        )
+    count, errors = int(np.clip(_DRAWN_VALUES // (len(latents) * grid.size), *_DRAWS)), []
+    for start in np.roll(range(rounds), -(rounds // 2)):
+        for sample in map(prior.around, chosen[start::rounds]):
+            moves = _posterior_moves(problem, sample, noise, count, rng)
+            errors.append(
+                np.min([_least_errors(each, grid) for each in _targets(problem, sample, moves, mesh)], 0)
+            )
+        l2 = np.array(errors)[:, NORMS.index("l2")]
+        if l2.std() / np.sqrt(len(l2)) <= _PRECISION * l2.mean() + ROUNDING_ERROR:
+            break
     floor = dict(zip(NORMS, np.mean(errors, axis=0).round(14).tolist(), strict=True))
     return floor if _told_error(problem, latents, mesh, rng) <= floor["l2"] else None
 

@@ -111,7 +111,7 @@ reading_tables = together(
 metric = click.option(
     "--metric",
     metavar="METRIC",
-    help="l1, l2, max, ssim, psnr, misfit, crps, coverage or FILE.py:function.  [default: the dataset's own]",
+    help="l1, l2, max, ssim, psnr, misfit, crps, coverage, ktc or FILE.py:function.  [default: the dataset's own]",
 )
 stored_results = together(
     click.option(
