@@ -3,9 +3,13 @@
 import sys
 from pathlib import Path
 
+from msgspec import structs
+
 from pdebench_c2b.api import workplace
+from pdebench_c2b.bench.floor import estimate_floor
 from pdebench_c2b.bench.run import run_studies
 from pdebench_c2b.bench.study import read_studies
+from pdebench_c2b.bench.study_data import StudyData
 from pdebench_c2b.report.curves import plot_leaderboard
 from pdebench_c2b.report.tables import formatted
 from pdebench_c2b.results import reference
@@ -19,6 +23,13 @@ HEADLINE_MODELS = "c2bnet", "pcanet", "deeponet", "kernel", "ridge", "mean"
 def main(folder: Path) -> None:
     place = workplace(folder / "datasets", folder / "results")
     results = run_studies(read_studies(HERE / "reference.toml", {}), place)
+    for data in {result.trial.data.key: result.trial.data for result in results}.values():
+        # A run takes the floors of the standard datasets from the old reference.
+        opened, known = StudyData.open(place.data_dir / data.file), place.store.diagnostics(data)
+        floors = {
+            noise: estimate_floor(opened.problem, opened.dataset, noise) or {} for noise in known.floors
+        }
+        place.store.save(structs.replace(known, floors=floors))
     Path(reference.__file__).with_name(reference.FILE_NAME).write_bytes(
         reference.packed(results, place.store)
     )

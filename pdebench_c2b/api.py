@@ -58,6 +58,8 @@ class Outcome:
     """Every stored result that is comparable with the study's."""
     failed: int
     """Of the study's own trials."""
+    is_shifted: bool = False
+    """Whether it asked for scores on another file. Its rows are then those alone."""
 
     @property
     def failure(self) -> str:
@@ -283,8 +285,8 @@ def _frame(rows: Sequence[Mapping[str, Any]]) -> "pandas.DataFrame":
 
 def _checked(outcome: Outcome) -> "pandas.DataFrame":
     if outcome.failed:
-        raise TrialsFailedError(outcome.failure, _frame(records(outcome.tables)))
-    return _frame(records(outcome.tables))
+        raise TrialsFailedError(outcome.failure, _frame(records(outcome.tables, outcome.is_shifted)))
+    return _frame(records(outcome.tables, outcome.is_shifted))
 
 
 def _taken(options: dict[str, Any], kind: type) -> dict[str, Any]:
@@ -322,4 +324,5 @@ def _outcome(
     notify(f"Saved {store.folder / plot_name}")
     for kind in listed(kind for study in studies for kind in listed(study.keep)):
         notify(f"The {kind} are kept in {store.folder / kind}")
-    return Outcome(tables, sum(result.failure is not None for result in results))
+    is_shifted = bool(studies) and all(study.test_dataset for study in studies)
+    return Outcome(tables, sum(result.failure is not None for result in results), is_shifted)

@@ -200,7 +200,7 @@ def report_command(**options: Any) -> None:
 def _show(outcome: "Outcome", form: str) -> None:
     from pdebench_c2b.report.tables import formatted
 
-    click.echo(formatted(outcome.tables, form), nl=False)
+    click.echo(formatted(outcome.tables, form, outcome.is_shifted), nl=False)
     _require_success(outcome)
 
 

@@ -49,12 +49,12 @@ _TRANSFER_KEY = (
 )
 
 
-def formatted(tables: Sequence[Table], form: str) -> str:
-    """The whole leaderboard, in the `form` table, markdown, latex, csv or json."""
+def formatted(tables: Sequence[Table], form: str, only_shifted: bool = False) -> str:
+    """The whole leaderboard, in the `form` table, markdown, latex, csv or json. `only_shifted` is for `records`."""
     if form == "json":
-        return json.dumps(records(tables), indent=1) + "\n"
+        return json.dumps(records(tables, only_shifted), indent=1) + "\n"
     if form == "csv":
-        return as_csv(records(tables))
+        return as_csv(records(tables, only_shifted))
     legend = r"% Needs \usepackage{booktabs,graphicx}." if form == "latex" else LEGEND
     return "\n".join([*map(_RENDERERS[form], all_sheets(tables)), legend, ""])
 
@@ -293,14 +293,22 @@ def _model_notes(lines: Sequence[Line]) -> list[str]:
     return notes
 
 
-def records(tables: Sequence[Table]) -> list[dict[str, Any]]:
-    """A flat row for each table, method and n. Errors are fractions, and what is unknown is None."""
-    return [
-        _record(table, line, n, cell)
-        for table in tables
-        for line in table.lines
-        for n, cell in line.cells.items()
-    ]
+def records(tables: Sequence[Table], only_shifted: bool = False) -> list[dict[str, Any]]:
+    """A flat row for each table, method and n. Errors are fractions, and what is unknown is None.
+
+    `only_shifted` leaves out the tables that were scored on their own test samples, if there are others.
+    """
+    rows = []
+    for table in [each for each in tables if only_shifted and each.trial.test_data] or tables:
+        twin = simulated_twin(table, tables)
+        simulated = {line.trial.curve_key: line.cells for line in twin.lines} if twin else {}
+        for line in table.lines:
+            errors = {n: cell.error for n, cell in simulated.get(line.trial.curve_key, {}).items()}
+            rows += [
+                _record(table, line, n, cell) | {"simulated_error": errors.get(n)}
+                for n, cell in line.cells.items()
+            ]
+    return rows
 
 
 def _record(table: Table, line: Line, n: int, cell: Cell) -> dict[str, Any]:

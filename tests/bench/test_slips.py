@@ -96,8 +96,7 @@ def test_no_noise_is_added_to_an_imported_test_set(stocked, bench, small):
     grids = {"observation_coordinates": "x", "target_coordinates": "x"}
     measured = c2b.import_dataset(arrays, observation="u", target="a", test=12, out="measured.h5", **grids)
     frame = c2b.run("ridge", "heat", test_dataset=measured, noise=0.3, sizes=48, seeds=1, workers=1)
-    assert list(frame.test_noise) == [0.3, 0]  # the simulated test samples keep theirs
-    frame = frame[frame.test_data != ""]
+    assert list(c2b.leaderboard().test_noise) == [0.3, 0]  # the simulated test samples keep theirs
     prediction = c2b.train("ridge", "datasets/heat-mesh64.h5", noise=0.3).predict(arrays["u"])
     assert frame.error.item() == pytest.approx(
         relative_errors(prediction, arrays["a"], data.target_grid)["l2"].mean()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pdebench_c2b as c2b
+from pdebench_c2b.bench.floor import estimate_floor
 from pdebench_c2b.bench.model_spec import ModelSpec
 from pdebench_c2b.bench.study_data import StudyData
 from pdebench_c2b.results.records import PROTOCOL_VERSION
@@ -61,3 +62,11 @@ def test_a_missing_reference_is_announced_only_where_it_is_missing(empty, bench)
     assert "No reference" not in (notices := bench("leaderboard --reference --problem heat").stderr)
     assert "leaves out the runs with --label-noise" in notices
     assert "No reference for elliptic-mesh10.h5 at noise 0.5" in bench("leaderboard --reference").stderr
+
+
+def test_its_floors_are_those_that_are_estimated_now(empty):
+    opened = StudyData.open(c2b.generate("elliptic", workers=1)[0])
+    (theirs,) = (each for each in load_reference().diagnostics if each.data.problem == "elliptic")
+    assert estimate_floor(opened.problem, opened.dataset, 0.01) == pytest.approx(
+        theirs.floors[0.01], rel=0.01
+    )

@@ -121,11 +121,11 @@ def test_one_fit_is_scored_on_simulations_and_on_measurements(download, bench, m
         "simulated and measured"
     )[2]
     frame = bench.frame(f"{run} --test-dataset six.h5")
-    assert list(frame.test_samples) == [4, 2]
+    assert list(frame.test_samples) == [2]
     (row,) = [line for line in table.splitlines() if "ridge" in line]
     shown = [float(cell.replace("*", "").split()[0]) for cell in row.split("|")[3:5]]
-    assert shown == pytest.approx(list(frame.error), rel=1e-3)
-    assert bench.frame(run).error.item() == frame.error[0]
+    assert shown == pytest.approx([frame.simulated_error.item(), frame.error.item()], rel=1e-3)
+    assert bench.frame(run).error.item() == frame.simulated_error.item()
     assert len(fits) == 1
 
 
