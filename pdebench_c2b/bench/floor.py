@@ -70,7 +70,7 @@ def _floor(problem: Problem, test: Dataset, mesh: int, noise: float) -> dict[str
     # A solver on a line takes more time steps as its grid is refined.
     cells = max(problem.mesh_grid(problem.resolution).size, problem.resolution**2 // 4)
     cost = len(prior.quantiles) * cells * test.observation_grid.size
-    size = int(np.clip(_WORK // cost, *_SAMPLES))
+    size = _CANDIDATES if cost * _CANDIDATES <= _WORK else int(np.clip(_WORK // cost, *_SAMPLES))
     chosen = _typical(problem, test, mesh, _MOST_ROUNDS * size)
     rounds = max(1, len(chosen) // size)
     latents = chosen[rounds // 2 :: rounds]
