@@ -61,12 +61,22 @@ def unpack(values: Array, group: Array, into: Array) -> None:
 
 
 def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
-    """Zeros of shape (*shape, LANES), placed so that no vector straddles two cache lines."""
-    return _aligned(np.zeros, shape, dtype)
+    """`aligned_zeros` of shape (*shape, LANES)."""
+    return aligned_zeros(*shape, LANES, dtype=dtype)
 
 
 def lane_empty(*shape: int, dtype: DTypeLike = float) -> Array:
-    """As `lane_zeros`, but not cleared. Its memory is used again once it is dropped, since fresh memory is slow."""
+    """`aligned_empty` of shape (*shape, LANES)."""
+    return aligned_empty(*shape, LANES, dtype=dtype)
+
+
+def aligned_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
+    """Zeros that start at a cache line, so that vectors need not straddle two."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def aligned_empty(*shape: int, dtype: DTypeLike = float) -> Array:
+    """As `aligned_zeros`, but not cleared. Its memory is used again once it is dropped, since fresh memory is slow."""
     return _aligned(_borrow, shape, dtype)
 
 
@@ -90,10 +100,10 @@ def _give_back(block: Array) -> None:
 
 
 def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    size = math.prod(shape) * LANES * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = allocate(size + _CACHE_LINE, dtype=np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(*shape, LANES)
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def require_room(vectors: float, results: float) -> None:
