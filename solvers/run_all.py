@@ -9,7 +9,17 @@ import importlib
 
 from threadpoolctl import threadpool_limits
 
-SOLVERS = ("transport", "elliptic", "heat", "impedance", "electrodes", "helmholtz", "burgers", "gradients")
+SOLVERS = (
+    "transport",
+    "elliptic",
+    "heat",
+    "impedance",
+    "electrodes",
+    "helmholtz",
+    "burgers",
+    "acoustic",
+    "gradients",
+)
 PARTS = ("accuracy", "speed")
 
 if __name__ == "__main__":

@@ -94,6 +94,9 @@ def _per_axis(name: str, meaning: str) -> shared.Decorator:
 @click.option("--d-low", default=0, help="The size of C2BNet's basis.  [default: the model's own]")
 @click.option("--level", type=int, help="For the challenge's folders: 1 to 7.  [default: that of the files]")
 @click.option("--mesh", type=int, help="For the challenge's folders: the mesh of the truths.  [default: 64]")
+@click.option(
+    "--every", type=int, metavar="N", help="For OpenFWI's folders: keep every Nth step.  [default: 8]"
+)
 @shared.reading_tables
 @shared.force
 def import_command(source: str, **options: Any) -> None:
@@ -102,7 +105,7 @@ def import_command(source: str, **options: Any) -> None:
     SOURCE is a .npz, .npy, .mat, HDF5, netCDF, .pt or CSV file, or a folder whose files are the keys.
     A KEY may be nested and may end in an index, as in 'fields/density[:, -1]'.
     With a star, as in '*/u', each group or file that matches is one sample.
-    A folder of the Kuopio Tomography Challenge 2023 needs no keys.
+    A folder of OpenFWI or of the Kuopio Tomography Challenge 2023 needs no keys.
     """
     from pdebench_c2b.data.exchange.convert import import_dataset
 

@@ -16,6 +16,7 @@ PROBLEMS = Registry(
         "scattering": "scattering:Scattering",
         "burgers": "burgers:Burgers",
         "tank": "tank:Tank",
+        "seismic": "seismic:Seismic",
     },
 )
 PAPER_PROBLEMS = ("rte", "elliptic", "heat")
@@ -29,6 +30,7 @@ STANDARD_ERRORS = {
     "scattering": 3.3e-4,
     "burgers": 2.6e-5,
     "tank": 6.7e-3,
+    "seismic": 0.0,
 }
 """The mean discretization error under each problem's default settings, as `verify` measures it.
 The standard datasets record these, since their grids are fixed and never refined."""

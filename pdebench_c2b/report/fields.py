@@ -19,6 +19,7 @@ from pdebench_c2b.runtime.console import printable
 from pdebench_c2b.runtime.files import PathLike, as_path, existing_file, output_file
 
 _MAX_SLICES = 4
+_DOWNWARD = "depth"
 _DOTS_PER_PANEL = 12_000  # the area, in square points, that scattered markers share
 _MAX_SAMPLES = 16
 _PANEL_INCHES = 2.4
@@ -108,7 +109,8 @@ def draw_field(
             _position(axis, int(i)) for axis, i in zip(others, at, strict=True) if len(axis) > 1
         )
         panel.set_title(title, fontsize="x-small", pad=2, parse_math=False)
-    caption = printable(", ".join(f"{axis.name} {arrow}" for axis, arrow in zip(axes, "→↑", strict=False)))
+    arrows = "→↓" if axes[-1].name == _DOWNWARD else "→↑"
+    caption = printable(", ".join(f"{axis.name} {arrow}" for axis, arrow in zip(axes, arrows, strict=False)))
     ax.text(
         0.5, -0.03, caption, transform=ax.transAxes, ha="center", va="top", size="small", parse_math=False
     )
@@ -164,6 +166,7 @@ def _draw(
         mappable = ax.pcolormesh(
             first.points[x], axes[1].points[y], values[np.ix_(x, y)].T, rasterized=True, **style
         )
+        ax.yaxis.set_inverted(names[1] == _DOWNWARD)
     elif first.scattered and first.points.shape[1] > 1:
         # Markers, as a triangulation would paint over holes. Points in space are seen from above.
         size = float(np.clip(area / len(first), 1, 40))

@@ -28,6 +28,7 @@ SMALL = {
     "scattering": {"resolution": 13, "sensors": 7, "sources": 3, "wavenumber": 7.0},
     "burgers": {"resolution": 45, "sensors": 14, "viscosity": 0.02},
     "tank": {"resolution": 13, "level": 6},
+    "seismic": {"resolution": 4, "sources": 2, "every": 90},
 }
 every_problem = pytest.mark.parametrize("name", SMALL)
 
@@ -56,7 +57,8 @@ def variants():
         yield name, {}
         for key, value in settings_of(small(name)).items():
             other = value + 8 if isinstance(value, int) else 1.2 * value if isinstance(value, float) else None
-            yield name, {key: {"field": "two-phase", "level": 1}.get(key, other)}
+            if key not in ("sponge", "precision"):  # the solver's own tests have these
+                yield name, {key: {"field": "two-phase", "level": 1}.get(key, other)}
     yield from [
         ("rte", {"directions": 44}),  # the watched direction is in a second bundle
         ("rte", {"epsilon": 0.01}),
@@ -156,6 +158,7 @@ def test_a_tensor_comes_back_in_kind_with_its_gradient(name, dtype):
 def test_a_gradient_can_be_differentiated_again(name):
     problem = small(name)
     start, direction = torch.tensor(fields := fields_of(problem, 2)), torch.tensor(noise(*fields.shape))
+    direction *= 1000 if name == "seismic" else 1  # its speeds are in m/s
 
     def gradient(at):
         return torch.autograd.grad(

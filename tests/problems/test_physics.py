@@ -44,7 +44,7 @@ class OnADisc(Elliptic):
         return torch.cat([field.mean((1, 2)), (field**2).mean((1, 2))], dim=1)
 
 
-@pytest.mark.parametrize("name", PROBLEMS.built_in)
+@pytest.mark.parametrize("name", [name for name in PROBLEMS.built_in if PROBLEMS.find(name).cls.refinable])
 def test_it_is_near_the_data_but_is_another_solver(name):
     problem, rng = PROBLEMS.find(name).cls(), np.random.default_rng(1)
     latent, mesh = np.array([problem.draw(rng)]), problem.resolution

@@ -63,7 +63,7 @@ def test_lanes_are_rearranged_as_named():
     @numba.njit
     def rearrange(values, result):
         a, b, out = lanes(values)[0], lanes(values)[1], lanes(result)
-        out[0], out[1], out[2] = simd.ahead(a, b), simd.behind(a, b), simd.evens(a, b)
+        out[0], out[1], out[2] = simd.slide(a, b, 1), simd.slide(a, b, 7), simd.evens(a, b)
         out[3], out[4], out[5] = simd.odds(a, b), simd.zip_low(a, b), simd.zip_high(a, b)
 
     both, result = np.arange(16.0), np.zeros((6, 8))

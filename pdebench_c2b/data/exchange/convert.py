@@ -15,6 +15,7 @@ from pdebench_c2b.core.limits import require_disk, whole_number
 from pdebench_c2b.core.settings import choice
 from pdebench_c2b.data.exchange.grids import NO_KEY, Side, settle_axes
 from pdebench_c2b.data.exchange.ktc import import_challenge, measurement_folders
+from pdebench_c2b.data.exchange.openfwi import RECORDS, SPEED, openfwi_arrays, openfwi_files
 from pdebench_c2b.data.exchange.samples import POINTS, Samples, paired, require_samples_first
 from pdebench_c2b.data.exchange.source import Key, Source, SourceLike, split_key
 from pdebench_c2b.data.exchange.tables import TableOptions
@@ -60,6 +61,7 @@ def import_dataset(
     decimal: str | None = None,
     level: int | None = None,
     mesh: int | None = None,
+    every: int | None = None,
     force: bool = False,
 ) -> Path:
     """Convert a file, a folder of files or a mapping of arrays into the dataset file `out`, and return its path.
@@ -68,7 +70,8 @@ def import_dataset(
     `test` samples, the last or random ones by `split`, are the test set, unless `test_from`, `test_observation`
     or `test_target` take it from elsewhere. Shapes, axes, coordinates and weights have one entry for each axis
     of a sample. `header`, `row_labels` and `decimal` settle doubts about CSV tables. docs/import.md has the rest.
-    Without a `target`, `source` is a folder of the Kuopio Tomography Challenge; `level` and `mesh` are for that.
+    Without a `target`, `source` is a folder of OpenFWI, whose records are kept at `every` so many steps, or of the
+    Kuopio Tomography Challenge, with `level` and `mesh`.
     """
     arguments = dict(locals())
     out = as_path(out)
@@ -77,6 +80,18 @@ def import_dataset(
     name, metric = out.stem if name is None else name, choice("metric", metric, Metric)
     if not (isinstance(name, str) and name.isprintable() and 0 < len(name.strip()) <= _MAX_NAME_LENGTH):
         raise BenchError(f"--name must be 1 to {_MAX_NAME_LENGTH} printable characters, not {name!r}.")
+    is_openfwi = (
+        (observation, target) == (None, None)
+        and not isinstance(source, Mapping)
+        and bool(openfwi_files(as_path(source)))
+    )
+    if is_openfwi:
+        observation, target = RECORDS, SPEED
+        observation_axes, target_axes = observation_axes or "source,time,x", target_axes or "x,depth"
+    elif every is not None:
+        raise BenchError(
+            "--every is for OpenFWI's folders, which need no keys; thin other arrays with an index."
+        )
     if target is None:
         return import_challenge(_challenge_folder(source, arguments), out, name.strip(), level, mesh, force)
     if level is not None or mesh is not None:
@@ -91,9 +106,13 @@ def import_dataset(
         raise BenchError("Take the test set either with --test and --split, or from other arrays; not both.")
     tables, fill = TableOptions(header, row_labels, decimal), math.nan if fill_value is None else fill_value
     target_axis = sample_axis if target_sample_axis is None else target_sample_axis
-    opened = Source(source, tables)
-    tested = opened if test_from is None else Source(test_from, tables)
-    settings: dict[str, Any] = {"source": opened.name, "split": split, **vars(tables)}
+
+    def open_source(given: Any) -> Source:
+        return Source(given, tables, openfwi_arrays(as_path(given), every) if is_openfwi else None)
+
+    opened = open_source(source)
+    tested = opened if test_from is None else open_source(test_from)
+    settings: dict[str, Any] = {"source": opened.name, "split": split, "every": every, **vars(tables)}
 
     def pair(source: Source, observation: Key | None, target: Key, prefix: str = "") -> _Pair:
         first = source.select(observation, f"--{prefix}observation").along(sample_axis, fill)

@@ -36,15 +36,22 @@ class Source:
     """What an import reads: a file, a folder or a mapping of arrays.
 
     A file that is one bare array (CSV, .npy) has no names inside, so there a key names that file or another.
-    `label` is for messages, and `name`, which has no folders, for provenance.
+    `label` is for messages, and `name`, which has no folders, for provenance. `arrays` stand for a folder's files.
     """
 
-    def __init__(self, source: SourceLike, tables: TableOptions) -> None:
+    def __init__(
+        self, source: SourceLike, tables: TableOptions, arrays: Mapping[str, Any] | None = None
+    ) -> None:
         self._tables = tables
         self.path = None if isinstance(source, Mapping) else as_path(source)
         self.label = str(self.path or "the given arrays")
         self.name = "memory" if self.path is None else self.path.absolute().name
-        self._root = formats.open_value(source) if self.path is None else formats.open_path(self.path, tables)
+        is_given = self.path is None or arrays is not None
+        self._root = (
+            formats.open_value(arrays or source)
+            if is_given
+            else formats.open_path(as_path(self.label), tables)
+        )
         self.is_bare = isinstance(self._root, xr.DataArray)
 
     def select(self, key: Key | None, option: str) -> Samples:
@@ -102,7 +109,7 @@ class Source:
     def _stacked(self, pattern: str, option: str) -> xr.DataArray:
         """One sample for each match, in natural order, labelled by what its stars stand for."""
         with reading(self.label):
-            matches = sorted(_matches(self._root, pattern), key=lambda match: _natural(match[1]))
+            matches = sorted(_matches(self._root, pattern), key=lambda match: natural(match[1]))
         keys, labels = zip(*matches or [(pattern, "")], strict=True)
         first = self._array(keys[0], option)
 
@@ -146,8 +153,8 @@ class Source:
                 yield name, "(cannot be imported)"
 
 
-def _natural(text: str) -> list[Any]:
-    """2 sorts before 10."""
+def natural(text: str) -> list[Any]:
+    """A key under which 2 sorts before 10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", text))]
 
 

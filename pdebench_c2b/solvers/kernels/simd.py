@@ -113,6 +113,14 @@ def _plus_product(typing: Any, start: Any, vector: Any, factor: Any) -> Any:
     return (vector(start, vector, factor), build) if start == vector else None
 
 
+@intrinsic(prefer_literal=True)
+def _slide(typing: Any, first: Any, second: Any, start: Any) -> Any:
+    if not isinstance(start, types.IntegerLiteral):
+        return None
+    order = [start.literal_value + lane for lane in range(first.width)]
+    return first(first, first, start), lambda _, builder, __, args: _shuffle(builder, args[0], order, args[1])
+
+
 def _rearrangement(source: Callable[[int, int], int]) -> Any:
     """A function of two real vectors, whose lane k is lane `source(k, width)` of the two laid end to end."""
 
@@ -151,10 +159,8 @@ total: Any = _total
 """The sum of a vector's lanes, as a vector of width 1."""
 plus_product: Any = _plus_product
 """`plus_product(a, b, c)` is a + b × c, in fewer instructions if they are complex."""
-ahead: Any = _rearrangement(lambda k, width: k + 1)
-"""`ahead(a, b)` is a₁, a₂, …, b₀."""
-behind: Any = _rearrangement(lambda k, width: k + width - 1)
-"""`behind(a, b)` is the last lane of a, then b₀, b₁, …"""
+slide: Any = _slide
+"""`slide(a, b, k)` is the vector from lane k on of the real vectors a and b, laid end to end. k is a constant."""
 evens: Any = _rearrangement(lambda k, width: 2 * k)
 """`evens(a, b)` is a₀, a₂, …, b₀, b₂, …"""
 odds: Any = _rearrangement(lambda k, width: 2 * k + 1)
