@@ -18,7 +18,13 @@ from pdebench_c2b.models.neural.unet import Evidence
 from pdebench_c2b.models.numerics.meshes import aligned_axes, coarsened, moved
 from pdebench_c2b.models.numerics.norms import mean_error
 from pdebench_c2b.models.numerics.spread import draws, held_out_evidence, strengths
-from pdebench_c2b.models.numerics.validation import Unseen, fit_ridge, shuffled_ranks, spread_groups
+from pdebench_c2b.models.numerics.validation import (
+    Unseen,
+    fit_ridge,
+    predict_ridge,
+    shuffled_ranks,
+    spread_groups,
+)
 
 _NETWORKS = {"local-net": local_net, "u-net": unet}
 _FEWEST_FOR_NETWORKS = 16
@@ -82,7 +88,7 @@ class _Corrector(Neural):
 
         def predicted(name: str) -> Array:
             if name == "ridge":
-                return inputs @ state["ridge.coefficients"] + state["ridge.intercept"]
+                return predict_ridge(part("ridge", state), inputs)
             return first if name == "kernel" else self._corrected(name, state, inputs, first)
 
         return np.sum(
@@ -119,7 +125,7 @@ class Auto(_Corrector, Sampling):
         judges = held = np.flatnonzero(ranks < _JUDGES[1])
 
         ridge = fit_ridge(rows.inputs, rows.targets, rows.groups, self._weights)
-        state = {"ridge.coefficients": ridge.coefficients, "ridge.intercept": ridge.intercept}
+        state = prefixed("ridge", ridge.state)
         guesses = linear = {"ridge": ridge.unseen(held)}
         del ridge  # it holds a decomposition as large as the samples
         kernel, unseen = fit_kernel(rows, self._weights, Kernel.centres)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.models.base import Regressor, Rows, State
-from pdebench_c2b.models.numerics.validation import fit_ridge
+from pdebench_c2b.models.numerics.validation import fit_ridge, predict_ridge
 
 
 @dataclass(eq=False)
@@ -28,8 +28,7 @@ class Ridge(Regressor):
     """
 
     def _fit(self, rows: Rows, seed: int) -> State:
-        fit = fit_ridge(rows.inputs, rows.targets, rows.groups, self._weights)
-        return {"coefficients": fit.coefficients, "intercept": fit.intercept}
+        return fit_ridge(rows.inputs, rows.targets, rows.groups, self._weights).state
 
     def _predict(self, inputs: Array) -> Array:
-        return inputs @ self.state["coefficients"] + self.state["intercept"]
+        return predict_ridge(self.state, inputs)

@@ -28,7 +28,7 @@ from pdebench_c2b.models.neural.trainer import (
 from pdebench_c2b.models.numerics.linalg import blocks
 from pdebench_c2b.models.numerics.meshes import aligned_axes, as_fields, channel_mixer, moved, sensor_places
 from pdebench_c2b.models.numerics.scaling import compressed
-from pdebench_c2b.models.numerics.validation import fit_ridge
+from pdebench_c2b.models.numerics.validation import fit_ridge, predict_ridge
 
 _RATE, _DECAY = 1e-2, 0.2
 _BATCH_CELLS, _BATCHES = 6144, (16, 48)
@@ -76,9 +76,8 @@ class UNet(Neural):
 
     def _parameters(self) -> int:
         """The network's weights, and those of the linear reconstruction."""
-        return sum(
-            each.size for prefix in ("ridge", "unet.network") for each in part(prefix, self.state).values()
-        )
+        sizes = (each.size for name in ("ridge", "unet.network") for each in part(name, self.state).values())
+        return sum(sizes) - self.stored_values
 
     def _fit(self, rows: Rows, seed: int) -> State:
         if not applies_to(self.layout):
@@ -89,10 +88,10 @@ class UNet(Neural):
         steps = self.steps or tuned_steps(rows.samples, is_only_fit=True)
         with seeded(seed):
             state = prefixed("unet", fit(evidence, rows.targets, steps, self._device))
-        return state | {"ridge.coefficients": ridge.coefficients, "ridge.intercept": ridge.intercept}
+        return state | prefixed("ridge", ridge.state)
 
     def _predict(self, inputs: Array) -> Array:
-        first = inputs @ self.state["ridge.coefficients"] + self.state["ridge.intercept"]
+        first = predict_ridge(part("ridge", self.state), inputs)
         return predict(part("unet", self.state), Evidence(self.layout, inputs, first, knee=0))
 
 

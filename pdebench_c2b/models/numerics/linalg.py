@@ -17,6 +17,13 @@ def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
     return left[:, kept], values[kept], right[kept]
 
 
+def gram_spectrum(gram: Array) -> tuple[Array, Array]:
+    """The rising eigenvalues of a Gram matrix and their vectors, without those that are rounding error."""
+    squares, vectors = np.linalg.eigh(gram)
+    kept = squares > max(squares[-1], 0) * 1e-14
+    return squares[kept], vectors[:, kept]
+
+
 def principal_components(centred: Array, most: int | None = None) -> tuple[Array, Array]:
     """The deviations along the leading principal directions, and those directions as rows."""
     rows, columns = centred.shape
@@ -24,8 +31,8 @@ def principal_components(centred: Array, most: int | None = None) -> tuple[Array
         _, values, modes = thin_svd(centred)
     else:
         # The Gram matrix is several times faster, and loses only directions below 1e-7 of the largest.
-        squares, vectors = np.linalg.eigh(centred.T @ centred if rows >= columns else centred @ centred.T)
-        kept = np.flatnonzero(squares > squares[-1] * 1e-14)[::-1][:most]
+        squares, vectors = gram_spectrum(centred.T @ centred if rows >= columns else centred @ centred.T)
+        kept = np.arange(len(squares))[::-1][:most]
         values = np.sqrt(squares[kept])
         modes = vectors[:, kept].T if rows >= columns else (vectors[:, kept] / values).T @ centred
     modes = modes[:most]

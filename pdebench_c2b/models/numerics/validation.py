@@ -12,9 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdebench_c2b.core.grid import Array
-from pdebench_c2b.models.numerics.linalg import blocks, thin_svd
+from pdebench_c2b.models.numerics.linalg import blocks, gram_spectrum, thin_svd
 
 _LARGEST_SVD = 2**31
+_WIDEST_MAP = 8192
+"""With more features than this, and than samples, a map is kept as weights on the samples."""
 _SCORED_ROWS = 2048
 _SCORED_COLUMNS = 64
 
@@ -26,12 +28,30 @@ Unseen = Callable[[Array], Array]
 class RidgeFit:
     """`features @ coefficients + intercept`, with coefficients (feature, cell)."""
 
-    coefficients: Array
+    factors: dict[str, Array]
+    """The `coefficients`, or for very many features, centred `points` (sample, feature) and `weights` (sample, cell)."""
     intercept: Array
     penalty: float
     error: float
     """The mean relative leave-one-out error."""
     unseen: Unseen
+
+    @property
+    def coefficients(self) -> Array:
+        factors = self.factors
+        return factors["points"].T @ factors["weights"] if "points" in factors else factors["coefficients"]
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """What `predict_ridge` needs."""
+        return self.factors | {"intercept": self.intercept}
+
+
+def predict_ridge(state: dict[str, Array], features: Array) -> Array:
+    """Flat targets, from the `state` of a fit."""
+    if "points" in state:
+        return features @ state["points"].T @ state["weights"] + state["intercept"]
+    return features @ state["coefficients"] + state["intercept"]
 
 
 class Smoother:
@@ -140,15 +160,23 @@ def fit_ridge(features: Array, targets: Array, groups: Array, weights: Array | N
         return fit_ridge_in_blocks(features.__getitem__, targets, groups, weights)
     centre = features.mean(axis=0)
     centred = features - centre
-    # A second pass removes the rounding error of the first, which would pass for a feature.
-    basis, values, modes = thin_svd(centred - centred.mean(axis=0))
+    centred -= centred.mean(axis=0)  # the rounding error of the first pass would pass for a feature
+    is_wide = columns > max(count, _WIDEST_MAP)
+    if is_wide:
+        squares, basis = gram_spectrum(centred @ centred.T)
+    else:
+        basis, values, modes = thin_svd(centred)
+        squares = values**2
     mean, scored = targets.mean(axis=0), sketch(targets, weights)
-    smoother = Smoother(basis, values**2, scored - scored.mean(axis=0), groups, count)
+    smoother = Smoother(basis, squares, scored - scored.mean(axis=0), groups, count)
     penalty, error = smoother.best_penalty(sample_sizes(targets, weights), decades=26)
     projected = basis.T @ targets - np.outer(basis.sum(axis=0), mean)
-    coefficients = (modes.T * (values / (values**2 + penalty))) @ projected
-    unseen = leave_out(basis.__getitem__, values**2, projected, penalty, targets, groups)
-    return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error, unseen)
+    if is_wide:
+        factors = {"points": centred, "weights": (basis / (squares + penalty)) @ projected}
+    else:
+        factors = {"coefficients": (modes.T * (values / (squares + penalty))) @ projected}
+    unseen = leave_out(basis.__getitem__, squares, projected, penalty, targets, groups)
+    return RidgeFit(factors, predict_ridge(factors | {"intercept": mean}, -centre), penalty, error, unseen)
 
 
 def fit_ridge_in_blocks(
@@ -165,9 +193,8 @@ def fit_ridge_in_blocks(
         gram += shifted.T @ shifted
         moments += shifted.T @ (targets[block] - mean)
         drift += shifted.sum(axis=0) / count
-    squares, vectors = np.linalg.eigh(gram - count * np.outer(drift, drift))
-    kept = squares > max(squares[-1], 0) * 1e-14
-    squares, whitening = squares[kept], vectors[:, kept] / np.sqrt(squares[kept])
+    squares, vectors = gram_spectrum(gram - count * np.outer(drift, drift))
+    whitening = vectors / np.sqrt(squares)
     centre, projected = shift + drift, whitening.T @ moments
     smoother = Smoother(
         (scored - centre) @ whitening,
@@ -182,7 +209,7 @@ def fit_ridge_in_blocks(
     unseen = leave_out(
         lambda rows: (features(rows) - centre) @ whitening, squares, projected, penalty, targets, groups
     )
-    return RidgeFit(coefficients, mean - centre @ coefficients, penalty, error, unseen)
+    return RidgeFit({"coefficients": coefficients}, mean - centre @ coefficients, penalty, error, unseen)
 
 
 def representatives(groups: Array) -> Array:
