@@ -39,7 +39,13 @@ def speed() -> None:
     """Print the cost of a gradient and of a Jacobian on each problem, then the race with deepinv."""
     torch.set_num_threads(1)
     header = ["Problem", f"Forward in a batch of {BATCH}", "With its gradient", "Ratio"]
-    header += ["Forward alone", "With its gradient", "Ratio", f"`jacobian` times {COLUMNS} columns"]
+    header += [
+        "Forward alone",
+        "With its gradient",
+        "Ratio",
+        "Alone ÷ in a batch",
+        f"`jacobian` times {COLUMNS} columns",
+    ]
     table(
         "Milliseconds a sample, on tensors", header, [costs(get_problem(name)) for name in PROBLEMS.built_in]
     )
@@ -49,11 +55,14 @@ def speed() -> None:
 def costs(problem: Problem) -> list[str]:
     """One row of the table of costs."""
     fields, row = problem.target(latents(problem, BATCH), problem.resolution), [problem.name]
+    each, rounds = [], 2 if problem.name == "seismic" else ROUNDS  # one batch of it takes seconds
     for batch in fields, fields[:1]:
         plain = functools.partial(problem.forward, torch.from_numpy(batch))
-        forward, both = side_by_side([plain, with_gradient(problem.forward, batch, problem)])
+        forward, both = side_by_side([plain, with_gradient(problem.forward, batch, problem)], rounds)
+        each.append(forward / len(batch))
         row += [figure(1e3 * forward / len(batch)), figure(1e3 * both / len(batch)), f"{both / forward:.2f}"]
     columns = np.random.default_rng(0).normal(size=(fields[0].size, COLUMNS))
+    row.append(f"{each[1] / each[0]:.1f}")
     return [*row, figure(1e3 * seconds(lambda: problem.jacobian(fields[0]) @ columns))]
 
 

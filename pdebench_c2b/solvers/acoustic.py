@@ -24,7 +24,7 @@ from pdebench_c2b.core.limits import require_memory, whole_number
 from pdebench_c2b.solvers.kernels.batches import aligned_empty, aligned_zeros
 from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, positive_number
 from pdebench_c2b.solvers.kernels.jit import inlined, kernel
-from pdebench_c2b.solvers.kernels.simd import LANES, runs, slide, zero
+from pdebench_c2b.solvers.kernels.simd import LANES, behind, runs, zero
 from pdebench_c2b.solvers.linearization import Linearization
 from pdebench_c2b.solvers.sampling import lagrange_2d
 
@@ -35,7 +35,6 @@ _SOLVE, _KEEP, _SCATTER, _GATHER = range(4)  # what a march does with the tape o
 _SUM, _PRODUCT, _SIGMA_X, _DECAY_X, _RATE_X, _SIGMA_Z, _DECAY_Z, _RATE_Z = range(
     8
 )  # the border's coefficients
-_LAST_LANE = LANES - 1
 _SIDE_STRENGTH, _END_STRENGTH = 4.0, 6.5  # of the matched layer, for the least distance from a thick sponge
 _KEPT_BYTES = 2**28
 """The most tape that is kept for derivatives. A larger batch is solved again for them, a source at a time."""
@@ -362,9 +361,9 @@ def _block(
     They lie `in_x`, the border at a side, or else between the sides: at the top or bottom `is_end`, or inside.
     """
     now, other, flux_x, flux_z, running, gain, border, frame, field = arrays
-    p, q, along_x, along_z = runs(now, LANES), runs(other, LANES), runs(flux_x, LANES), runs(flux_z, LANES)
-    c, gains, taped, fields = runs(border, LANES), runs(gain, LANES), runs(frame, LANES), runs(field, LANES)
-    sums, width = runs(running, LANES), border.shape[2]
+    p, q, along_x, along_z = runs(now), runs(other), runs(flux_x), runs(flux_z)
+    c, gains, taped, fields = runs(border), runs(gain), runs(frame), runs(field)
+    sums, width = runs(running), border.shape[2]
     for i in range(bounds[0], bounds[1]):
         in_z = is_end or (in_x and not plain[0] <= i < plain[1])
         # Between the top and the bottom, all rows read the coefficients of one, which stay in the cache.
@@ -374,18 +373,18 @@ def _block(
             centre, east, below = p[at], p[at + 1], p[at + width]
             near_x, far_x = east + p[at - 1], p[at + 2] + p[at - 2]
             near_z, far_z = below + p[at - width], p[at + 2 * width] + p[at - 2 * width]
-            if in_x or in_z:
-                coasting = c[_SUM, like, j] * centre - c[_PRODUCT, like, j] * q[at]
-            else:
-                coasting = 2 * centre - q[at]
-            if is_matched and (in_x or in_z):
+            is_plain = not (in_x or in_z)
+            coasting = (
+                2 * centre - q[at] if is_plain else c[_SUM, like, j] * centre - c[_PRODUCT, like, j] * q[at]
+            )
+            if is_matched and not is_plain:
                 across, down = 16 * near_x - (far_x + 30 * centre), 16 * near_z - (far_z + 30 * centre)
                 memory = sums[at]
                 if in_x:
                     previous = flux
                     flux = c[_DECAY_X, like, j] * along_x[at] + c[_RATE_X, like, j] * (east - centre)
                     along_x[at] = flux
-                    across += flux - slide(previous, flux, _LAST_LANE)
+                    across += flux - behind(previous, flux)
                 if in_z:
                     downward = c[_DECAY_Z, like, j] * along_z[at] + c[_RATE_Z, like, j] * (below - centre)
                     along_z[at] = downward

@@ -14,12 +14,13 @@ from pdebench_c2b.solvers.kernels.batches import (
     lane_empty,
     lane_groups,
     lane_zeros,
+    linearized_in_lanes,
     pack,
     require_room,
     unpack,
 )
 from pdebench_c2b.solvers.kernels.checks import field_batch, positive_number
-from pdebench_c2b.solvers.kernels.jit import inlined, kernel
+from pdebench_c2b.solvers.kernels.jit import inlined, kernel, lanes_for
 from pdebench_c2b.solvers.kernels.simd import lanes, prefetch, zero
 from pdebench_c2b.solvers.linearization import Linearization
 
@@ -35,16 +36,23 @@ def solve_burgers(initial: ArrayLike, time: float, viscosity: float, *, length: 
     Each sample takes as many steps as its own largest speed requires.
     """
     initial, leading = field_batch("initial", initial, 1, smallest=4)
-    return _Flow(initial, time, viscosity, length, keep=False).final.reshape(*leading, initial.shape[1])
+    with lanes_for(len(initial)):
+        return _Flow(initial, time, viscosity, length, keep=False).final.reshape(*leading, initial.shape[1])
 
 
 def linearize_burgers(
     initial: ArrayLike, time: float, viscosity: float, *, length: float = 1.0
 ) -> Linearization:
     """`solve_burgers` for a batch, with its derivatives in `initial`. It keeps u at every stage of every step."""
-    initial, _ = field_batch("initial", initial, 1, smallest=4)
-    flow = _Flow(initial, time, viscosity, length, keep=True)
-    return Linearization(initial, flow.final, lambda c: flow.replay(c, True), lambda v: flow.replay(v, False))
+    initial = field_batch("initial", initial, 1, smallest=4)[0].copy()
+
+    def linearize() -> Linearization:
+        flow = _Flow(initial, time, viscosity, length, keep=True)
+        return Linearization(
+            initial, flow.final, lambda c: flow.replay(c, True), lambda v: flow.replay(v, False)
+        )
+
+    return linearized_in_lanes(len(initial), linearize)
 
 
 class _Flow:

@@ -13,9 +13,17 @@ from scipy import sparse
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.core.grid import Array
-from pdebench_c2b.solvers.kernels.batches import in_all_lanes, lane_groups, require_room, workspace
+from pdebench_c2b.solvers.kernels.batches import (
+    aligned_empty,
+    in_all_lanes,
+    lane_groups,
+    require_room,
+    unpack,
+    workspace,
+)
 from pdebench_c2b.solvers.kernels.checks import finite_array, positive_number
 from pdebench_c2b.solvers.kernels.dissection import OFFSETS, Dissection
+from pdebench_c2b.solvers.kernels.jit import lanes_for
 from pdebench_c2b.solvers.linearization import Linearization
 
 ELECTRODES = 32
@@ -107,6 +115,16 @@ class DiscMesh:
         mass[nodes], mass[self._stencil_places(low, high, self.shape[1], total)] = 2 / 3 * shares, length / 6
         return nodes, shares, mass
 
+    def energies(self, potentials: Array, weights: Array) -> Array:
+        """For each triangle, Σ weights[k, l] ∫ ∇uₖ·∇uₗ over the columns of `potentials` (nodes, columns)."""
+        weighted, total = potentials @ (weights + weights.T), len(potentials)
+        products = np.zeros((len(OFFSETS), total))
+        for row, (i, j) in zip(products, OFFSETS, strict=True):
+            step = i * self.shape[1] + j
+            np.vecdot(potentials[: total - step], weighted[step:], out=row[: total - step])
+        products[0] /= 2  # a pair of distinct nodes stands for both of its orders
+        return self.assembly.T @ products.ravel()
+
     def gradients(self, potentials: Array) -> Array:
         """√area times the gradients of `potentials` (nodes, columns): (2, triangles, columns)."""
         return (self._gradient @ potentials).reshape(2, len(self.triangles), -1)
@@ -151,13 +169,18 @@ def _solved(
     (nodes, shares, mass), total = mesh.contacts, len(mesh.points)
     require_room(0, everywhere * len(sigma) * total * ELECTRODES)
     level = np.full((ELECTRODES, ELECTRODES), 1 / ELECTRODES)
-    with workspace(_system, mesh, everywhere, vectors=total * (60 + 64 * everywhere), results=0) as system:
+    with (
+        lanes_for(len(sigma)),
+        workspace(_system, mesh, everywhere, vectors=total * (60 + 96 * everywhere), results=0) as system,
+    ):
         system.loads[...] = np.kron(np.eye(ELECTRODES), shares[:, None] / contact)[..., None]
         stencil = system.stencil.reshape(len(mass), -1)
         for group in lane_groups(len(sigma)):
             np.add(mesh.assembly @ sigma[in_all_lanes(group)].T, mass[:, None] / contact, out=stencil)
-            for states in np.moveaxis(system.solve(), -1, 0)[: len(group)]:
-                under = np.ascontiguousarray(states[nodes.ravel()] if everywhere else states)
+            solved = system.solve()
+            unpack(solved, np.arange(len(group)), apart := aligned_empty(len(group), *solved.shape[:-1]))
+            for states in apart:
+                under = states[nodes.ravel()] if everywhere else states
                 drops = np.eye(ELECTRODES)[:, None] - under.reshape(*nodes.shape, ELECTRODES)
                 admittance = shares @ drops / contact
                 # Equal voltages drive no current, so that direction is filled in for the inversion.
@@ -204,8 +227,8 @@ class PixelDisc:
         gradients = functools.lru_cache(maxsize=1)(lambda sample: self.mesh.gradients(potentials[sample]))
 
         def pull(sample: int, cotangent: Array) -> Array:
-            weights, each = currents.T @ (kept * cotangent) @ meters.T, gradients(sample)
-            return self.reader.T @ (-slopes[sample] * np.einsum("dtl,dtl->t", each @ weights, each))
+            weights = currents.T @ (kept * cotangent) @ meters.T
+            return self.reader.T @ (-slopes[sample] * self.mesh.energies(potentials[sample], weights))
 
         def push(sample: int, direction: Array) -> Array:
             change, each = slopes[sample] * (self.reader @ direction.ravel()), gradients(sample)

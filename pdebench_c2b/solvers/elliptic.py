@@ -16,10 +16,10 @@ from pdebench_c2b.solvers.kernels.batches import (
     workspace,
 )
 from pdebench_c2b.solvers.kernels.checks import broadcast, field_batch
-from pdebench_c2b.solvers.kernels.jit import inlined, kernel
+from pdebench_c2b.solvers.kernels.jit import inlined, kernel, lane_count, lanes_for
 from pdebench_c2b.solvers.kernels.krylov import ConjugateGradients
 from pdebench_c2b.solvers.kernels.multigrid import Multigrid
-from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
+from pdebench_c2b.solvers.kernels.simd import lanes, zero
 from pdebench_c2b.solvers.linearization import Linearization
 
 
@@ -33,7 +33,7 @@ def solve_elliptic(
     """
     kappa, leading = field_batch("kappa", kappa, 2, positive=True)
     source = broadcast("source", source, kappa.shape)
-    with _workspace(kappa, kappa.size) as (system, solver):
+    with lanes_for(len(kappa)), _workspace(kappa, kappa.size) as (system, solver):
         u = np.empty(kappa.shape)
         for group in lane_groups(len(kappa)):
             system.prepare(kappa, group)
@@ -51,7 +51,7 @@ def linearize_elliptic(
 
     def differentiate(vectors: Array, transposed: bool) -> Array:
         rows = vectors.reshape(-1, *kappa.shape[1:])
-        with _workspace(kappa, rows.size) as (system, solver):
+        with lanes_for(len(rows)), _workspace(kappa, rows.size) as (system, solver):
             result, held = np.empty(rows.shape), np.empty(0)
             for group in lane_groups(len(rows)):
                 samples = in_all_lanes(group // vectors.shape[1])
@@ -98,7 +98,7 @@ class _Diffusion:
         self._cycle.coarsen()
 
     def apply(self, p: Array, out: Array) -> Array:
-        product = np.empty(LANES)
+        product = np.empty(lane_count())
         _net_outflow(self._west, self._south, p, out, product)
         return product
 
@@ -114,7 +114,7 @@ def _allocate(nx: int, ny: int) -> tuple[_Diffusion, ConjugateGradients]:
 def conductances(cells: Array, west: Array, south: Array) -> None:
     """Turn κ in `cells` into 1/κ, and give each face its two half cells in series, divided by a cell's area.
 
-    All three arrays are (nx + 2, ny + 2, LANES), laid out as in `kernels.multigrid`. The border of `cells` is zero,
+    All three arrays are (nx + 2, ny + 2, lanes), laid out as in `kernels.multigrid`. The border of `cells` is zero,
     which puts the wall half a cell from the nearest centre.
     """
     rho, w, s = lanes(cells), lanes(west), lanes(south)

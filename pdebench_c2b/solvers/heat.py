@@ -9,7 +9,7 @@ from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import whole_number
 from pdebench_c2b.solvers.kernels.batches import lane_groups, lane_zeros, pack, require_room, unpack
 from pdebench_c2b.solvers.kernels.checks import broadcast, field_batch, finite_array, positive_number
-from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.jit import kernel, lanes_for
 from pdebench_c2b.solvers.kernels.simd import lanes, zero
 from pdebench_c2b.solvers.linearization import Linearization
 
@@ -31,13 +31,14 @@ def solve_heat(
     steps = whole_number("steps", steps, 1, 10**6)
     scale = GAMMA * positive_number("time", time) / steps * ((n - 1) / positive_number("length", length)) ** 2
     require_room(6 * n, initial.size)
-    u, a, work = lane_zeros(n), lane_zeros(n - 1), lane_zeros(3, n)
     final = np.empty(initial.shape)
-    for group in lane_groups(count):
-        pack(initial, group, u)
-        pack(diffusivity, group, a)
-        _march(u, a, scale, steps, work)
-        unpack(u, group, final)
+    with lanes_for(count):
+        u, a, work = lane_zeros(n), lane_zeros(n - 1), lane_zeros(3, n)
+        for group in lane_groups(count):
+            pack(initial, group, u)
+            pack(diffusivity, group, a)
+            _march(u, a, scale, steps, work)
+            unpack(u, group, final)
     return finite_array("The solution", final).reshape(*leading, n)
 
 

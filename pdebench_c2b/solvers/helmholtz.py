@@ -12,10 +12,17 @@ from numpy.typing import ArrayLike
 
 from pdebench_c2b.core.errors import BenchError, ConvergenceError
 from pdebench_c2b.core.grid import Array, Grid
-from pdebench_c2b.solvers.kernels.batches import lane_empty, lane_groups, lane_zeros, pack, require_room
+from pdebench_c2b.solvers.kernels.batches import (
+    lane_empty,
+    lane_groups,
+    lane_zeros,
+    linearized_in_lanes,
+    pack,
+    require_room,
+)
 from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, positive_number, square_side
 from pdebench_c2b.solvers.kernels.dissection import OFFSETS, Dissection, Factors
-from pdebench_c2b.solvers.kernels.jit import kernel
+from pdebench_c2b.solvers.kernels.jit import kernel, lanes_for
 from pdebench_c2b.solvers.kernels.reciprocity import ReciprocalSystem
 from pdebench_c2b.solvers.kernels.simd import lanes, zero
 from pdebench_c2b.solvers.linearization import Linearization
@@ -34,7 +41,8 @@ def solve_helmholtz(
     shape (batch, angles, n, n), or (batch, angles, count) at `points` (count, 2), which costs less.
     """
     q, leading = field_batch("q", q, 2)
-    scattered, _ = _Experiment(q, wavenumber, angles, points).solve(keep=False)
+    with lanes_for(len(q)):
+        scattered, _ = _Experiment(q, wavenumber, angles, points).solve(keep=False)
     return scattered.reshape(
         *leading, scattered.shape[1], *(q.shape[1:] if points is None else scattered.shape[2:])
     )
@@ -48,8 +56,9 @@ def linearize_helmholtz(
     The value holds the real and imaginary parts: (batch, angles, count, 2).
     """
     experiment = _Experiment(field_batch("q", q, 2)[0].copy(), wavenumber, angles, points)
-    scattered, factors = experiment.solve(keep=True)
-    return _Derivatives(experiment, scattered, factors).linearization()
+    return linearized_in_lanes(
+        len(experiment.q), lambda: _Derivatives(experiment, *experiment.solve(keep=True)).linearization()
+    )
 
 
 class _Experiment:

@@ -6,11 +6,18 @@ from numpy.typing import ArrayLike
 from pdebench_c2b.core.errors import BenchError, ConvergenceError
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.solvers.elliptic import conductances, flux_change, flux_gradient
-from pdebench_c2b.solvers.kernels.batches import in_all_lanes, lane_groups, lane_zeros, pack, require_room
+from pdebench_c2b.solvers.kernels.batches import (
+    in_all_lanes,
+    lane_groups,
+    lane_zeros,
+    linearized_in_lanes,
+    pack,
+    require_room,
+)
 from pdebench_c2b.solvers.kernels.checks import field_batch, square_side, wall_values
 from pdebench_c2b.solvers.kernels.dissection import Dissection, Factors
+from pdebench_c2b.solvers.kernels.jit import lane_count, lanes_for
 from pdebench_c2b.solvers.kernels.reciprocity import ReciprocalSystem
-from pdebench_c2b.solvers.kernels.simd import LANES
 from pdebench_c2b.solvers.linearization import Linearization
 from pdebench_c2b.solvers.sampling import Readout
 
@@ -27,7 +34,8 @@ def solve_impedance(sigma: ArrayLike, currents: ArrayLike) -> Array:
     """
     sigma, leading = field_batch("sigma", sigma, 2, positive=True)
     currents, sources = wall_values("currents", currents, square_side("sigma", sigma))
-    return _solve(sigma, currents, keep=False)[0].reshape(*leading, *sources, *currents.shape[1:])
+    with lanes_for(len(sigma)):
+        return _solve(sigma, currents, keep=False)[0].reshape(*leading, *sources, *currents.shape[1:])
 
 
 def linearize_impedance(sigma: ArrayLike, currents: ArrayLike, readout: Readout) -> Linearization:
@@ -36,9 +44,13 @@ def linearize_impedance(sigma: ArrayLike, currents: ArrayLike, readout: Readout)
     The value is (batch, sources, detectors). The factors are kept, and serve every column.
     """
     sigma = field_batch("sigma", sigma, 2, positive=True)[0].copy()
-    currents, _ = wall_values("currents", currents, square_side("sigma", sigma))
-    voltages, factors = _solve(sigma, currents, keep=True)
-    return _Derivatives(sigma, readout(voltages), factors, currents, readout).linearization()
+    currents = wall_values("currents", currents, square_side("sigma", sigma))[0].copy()
+
+    def linearize() -> Linearization:
+        voltages, factors = _solve(sigma, currents, keep=True)
+        return _Derivatives(sigma, readout(voltages), factors, currents, readout).linearization()
+
+    return linearized_in_lanes(len(sigma), linearize)
 
 
 def _solve(sigma: Array, currents: Array, keep: bool) -> tuple[Array, list[Factors]]:
@@ -113,7 +125,9 @@ class _Derivatives(ReciprocalSystem):
             )
 
     def adjoint_states(self, factors: Factors, samples: Array, weights: Array, out: Array) -> None:
-        faces = np.ascontiguousarray(self._readout.spread(weights)).reshape(LANES, *self._currents.shape)
+        faces = np.ascontiguousarray(self._readout.spread(weights)).reshape(
+            lane_count(), *self._currents.shape
+        )
         faces -= faces.mean(axis=2, keepdims=True)
         factors.from_wanted(self._walls.loads(faces.T), out)
         self._walls.fill_border(out, self._walls.half_cell(self.fields[samples]) * faces / self._walls.n)
@@ -127,13 +141,13 @@ class _Derivatives(ReciprocalSystem):
         walls, (resistivity, west, south) = self._walls, self._medium(samples)
         west[1] = west[-1] = south[:, 1] = south[:, -1] = 0  # the currents through the walls are given
         change = lane_zeros(*west.shape[:2])
-        pack(directions, np.arange(LANES), change[1:-1, 1:-1])
+        pack(directions, np.arange(lane_count()), change[1:-1, 1:-1])
         flux_change(resistivity, west, south, factors.states, change, scratch)
         sigma, centres = self.fields[samples], factors.at_wanted(scratch)[walls.behind, : len(self._currents)]
-        relative = (directions / sigma).reshape(LANES, 1, -1)[:, :, walls.cells]
+        relative = (directions / sigma).reshape(lane_count(), 1, -1)[:, :, walls.cells]
         voltages = np.ascontiguousarray(centres.T - relative * walls.half_cell(sigma) * self._currents)
         voltages -= voltages.mean(axis=2, keepdims=True)
-        return self._readout(voltages.reshape(LANES, -1, 4, walls.n))
+        return self._readout(voltages.reshape(lane_count(), -1, 4, walls.n))
 
     def jacobian(self, sample: int, states: Array, adjoints: Array) -> Array:
         n, (rho, west, south) = self._walls.n, (each[..., 0] for each in self._medium(np.array([sample])))

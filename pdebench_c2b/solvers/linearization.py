@@ -88,6 +88,12 @@ class Linearization:
         shifted.value = self.value - np.asarray(constant)
         return shifted
 
+    def with_products(
+        self, pull: LinearMap, push: LinearMap, jacobian: Callable[[int], Array]
+    ) -> "Linearization":
+        """The same value, with other ways to its derivatives."""
+        return Linearization(self._fields, self.value, pull, push, jacobian)
+
     def read_by(self, readout: "Readout") -> "Linearization":
         """The same for what `readout` reads of the value."""
         return Linearization(

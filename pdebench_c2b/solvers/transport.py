@@ -21,10 +21,10 @@ from pdebench_c2b.solvers.kernels.batches import (
     workspace,
 )
 from pdebench_c2b.solvers.kernels.checks import field_batch, finite_array, square_side, wall_values
-from pdebench_c2b.solvers.kernels.jit import inlined, kernel
+from pdebench_c2b.solvers.kernels.jit import inlined, kernel, lane_count, lanes_for
 from pdebench_c2b.solvers.kernels.krylov import ConjugateGradients
 from pdebench_c2b.solvers.kernels.multigrid import Multigrid
-from pdebench_c2b.solvers.kernels.simd import LANES, lanes, prefetch, zero
+from pdebench_c2b.solvers.kernels.simd import lanes, prefetch, zero
 from pdebench_c2b.solvers.linearization import Linearization
 from pdebench_c2b.solvers.sampling import Readout, combine, lagrange_2d, unit_square_points
 
@@ -163,11 +163,14 @@ class _Experiment:
         self.stencil = lagrange_2d(np.linspace(0, 1, n + 1), (np.arange(n) + 0.5) / n, where, width=2)
 
     @contextlib.contextmanager
-    def solver(self, results: float) -> Iterator["_Solver"]:
-        """Lend a solver that is aimed along these ordinates, if there is room for so many `results` too."""
+    def solver(self, systems: int, results: float) -> Iterator["_Solver"]:
+        """Lend a solver for so many `systems`, aimed along these ordinates, if there is room for the `results` too."""
         watched = self.watch is not None
         vectors = (_Solver.VECTORS + 4 * watched) * (self.n + 3) ** 2
-        with workspace(_Solver, self.n, watched, vectors=vectors, results=results) as solver:
+        with (
+            lanes_for(systems),
+            workspace(_Solver, self.n, watched, vectors=vectors, results=results) as solver,
+        ):
             solver.sweeper.aim(self.ordinates)
             solver.accuracy = self._accuracy
             yield solver
@@ -176,7 +179,7 @@ class _Experiment:
         """The parts of `Radiation`, for each system."""
         n, sources, points = self.n, len(self.inflow), len(self.stencil[0])
         count = len(self.sigma) * sources
-        with self.solver(count * ((n + 4) * n + 4 * points)) as solver:
+        with self.solver(count, count * ((n + 4) * n + 4 * points)) as solver:
             mean, outflow, intensity = (np.empty((count, *shape)) for shape in ((n, n), (4, n), (4, points)))
             for group in lane_groups(count):
                 solver.prepare(self.sigma, group // sources)
@@ -190,7 +193,7 @@ class _Experiment:
 
     def intensity(self, solver: "_Solver") -> Array:
         """The watched intensity of the last sweep at the points: (4, points), in lanes."""
-        return combine(solver.sweeper.faces.reshape(4, -1, LANES), *self.stencil, axis=1)
+        return combine(solver.sweeper.faces.reshape(4, -1, lane_count()), *self.stencil, axis=1)
 
 
 class _Derivatives:
@@ -221,8 +224,11 @@ class _Derivatives:
         experiment, n, (count, columns) = self._experiment, self._experiment.n, cotangents.shape[:2]
         weights, sources = cotangents.reshape(-1, *self._value.shape[2:]), len(experiment.inflow)
         points = Readout.of_stencil(*experiment.stencil, (n + 1, n))
-        gradients, parts = np.zeros((count * columns, n, n)), np.empty((LANES, n, n))
-        with experiment.solver(gradients.size) as solver, self._deficits(1, turns=1) as (deficit,):
+        gradients, parts = np.zeros((count * columns, n, n)), np.empty((lane_count(), n, n))
+        with (
+            experiment.solver(len(weights), gradients.size) as solver,
+            self._deficits(1, turns=1) as (deficit,),
+        ):
             source = _Task() if self._readout else _Task(watch=experiment.watch, injects=True)
             for rows in self._lane_groups(solver, columns, None):
                 if self._readout:
@@ -249,7 +255,7 @@ class _Derivatives:
         sources, width = len(experiment.inflow), n if self._readout else self._value.shape[-1]
         changes = np.empty((len(directions) * columns * sources, 4, width))
         with (
-            experiment.solver(changes.size) as solver,
+            experiment.solver(len(changes), changes.size) as solver,
             self._deficits(1, len(solver.sweeper.turns)) as (deficit,),
         ):
             for rows in self._lane_groups(solver, columns, deficit):
@@ -266,10 +272,10 @@ class _Derivatives:
         """A deficit has no angular mean, so the detector's may stand for minus its intensity."""
         assert self._readout
         experiment, n, (sources, detectors) = self._experiment, self._experiment.n, self._value.shape[1:]
-        lights, products = self._readout.spread(np.eye(detectors)), lane_zeros(n, n, LANES)
+        lights, products = self._readout.spread(np.eye(detectors)), lane_zeros(n, n, lane_count())
         jacobian = np.empty((n, n, sources, detectors))
         with (
-            experiment.solver(jacobian.size) as solver,
+            experiment.solver(sources + detectors, jacobian.size) as solver,
             self._deficits(2, len(solver.sweeper.turns)) as (ours, theirs),
         ):
             for lit in lane_groups(sources):
@@ -380,13 +386,13 @@ class _AcceleratedTransport:
         diffusion.coarsen()
 
     def apply(self, p: Array, out: Array) -> Array:
-        product = np.empty(LANES)
+        product = np.empty(lane_count())
         self._sweeper(p, self._darkness, out, _Task())
         _collisions(self._sweeper.sigma, p, out, product)
         return product
 
     def precondition(self, r: Array, out: Array) -> Array:
-        product = np.empty(LANES)
+        product = np.empty(lane_count())
         _spread_to_corners(r, self._load)
         self._diffusion.precondition(self._load, self._correction)
         _gather_from_corners(self._sweeper.sigma, r, self._correction, out, product)
@@ -576,7 +582,7 @@ def _pair_up(sources: Array, detectors: Array, bundles: Array, scratch: Array, o
             for j in range(n):
                 for d in range(2 * _PAIRS):
                     weighed[d] = bundles[turn >> 2, d >> 1, 2 + (d & 1)] * theirs[turn ^ 2, i, j, d]
-                for lane in range(LANES):
+                for lane in range(sources.shape[-1]):
                     part = zero(weighed)
                     for d in range(2 * _PAIRS):
                         part += sources[turn, i, j, d, lane] * weighed[d]

@@ -29,6 +29,7 @@ def test_transfer_compares_five_ways(stocked, bench, brief_training):
 
 @pytest.mark.parametrize("problem", PROBLEMS.built_in)
 def test_every_problem_moves_to_another_mesh(empty, bench, problem):
+    problem += " --set resolution=12 --set every=50" * (problem == "seismic")
     frame = bench.frame(
         f"transfer --problem {problem} --from-mesh 12 --to-mesh 9 --train 16 --test 4 {QUICK}"
     )

@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 
 import pdebench_c2b
-from pdebench_c2b.solvers.kernels import simd
-from pdebench_c2b.solvers.kernels.simd import LANES, lanes, plus_product, runs, total
+from pdebench_c2b.solvers.kernels.simd import LANES, lanes
 
 SOLVE = """
 from pdebench_c2b.solvers import heat
 assert 0 < heat.solve_heat([0, 1, 0], 0.1)[1] < 1
-print(sum(heat._march.stats.cache_hits.values()))
+print(sum(heat._march.compiled(1).stats.cache_hits.values()))
 """
 
 
@@ -42,34 +41,6 @@ def test_vector_arithmetic_matches_numpy(dtypes):
     np.testing.assert_allclose(out, (a * b - 2) / (3.5 + b) + 0.5 * a, atol=1e-6 if "f4" in dtypes else 1e-15)
     assert "fdiv" in (code := compiled.inspect_llvm(compiled.signatures[0]))
     assert all(" x " in line for line in code.splitlines() if "= fdiv" in line)
-
-
-@pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_runs_start_at_any_entry_and_single_entries_broadcast(dtype):
-    @numba.njit
-    def compute(values, out):
-        v = runs(values, 16)
-        runs(out, 16)[0] = result = plus_product(v[0, 3], v[1, 1], runs(values, 1)[1, 19])
-        runs(out, 1)[16] = total(result)
-
-    values, out = np.random.default_rng(0).random((2, 40)), np.zeros(17, dtype)
-    values = values.view(dtype) if dtype == "c16" else values.astype(dtype)
-    compute(values, out)
-    expected = values[0, 3:19] + values[1, 1:17] * values[1, 19]
-    np.testing.assert_allclose(out, [*expected, expected.sum()], rtol=1e-6)
-
-
-def test_lanes_are_rearranged_as_named():
-    @numba.njit
-    def rearrange(values, result):
-        a, b, out = lanes(values)[0], lanes(values)[1], lanes(result)
-        out[0], out[1], out[2] = simd.slide(a, b, 1), simd.slide(a, b, 7), simd.evens(a, b)
-        out[3], out[4], out[5] = simd.odds(a, b), simd.zip_low(a, b), simd.zip_high(a, b)
-
-    both, result = np.arange(16.0), np.zeros((6, 8))
-    rearrange(both.reshape(2, 8), result)
-    zipped = both.reshape(2, 8).T.reshape(2, 8)
-    np.testing.assert_array_equal(result, [both[1:9], both[7:15], both[::2], both[1::2], *zipped])
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ class RidgeFit:
     """`features @ coefficients + intercept`, with coefficients (feature, cell)."""
 
     factors: dict[str, Array]
-    """The `coefficients`, or for very many features, centred `points` (sample, feature) and `weights` (sample, cell)."""
+    """The `coefficients`, or for many features, centred `points` (sample, feature) and `weights` (sample, cell)."""
     intercept: Array
     penalty: float
     error: float

@@ -13,22 +13,25 @@ from numpy.typing import DTypeLike
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import require_memory
-from pdebench_c2b.solvers.kernels.jit import kernel
-from pdebench_c2b.solvers.kernels.simd import LANES
+from pdebench_c2b.solvers.kernels.jit import kernel, lane_count, lanes_for
+from pdebench_c2b.solvers.linearization import Linearization
 
 T = TypeVar("T")
 
 _CACHE_LINE = 64
+_FEW_COLUMNS = 2
 _KEPT_BYTES = 2**26
-_kept: dict[Callable[..., Any], tuple[Hashable, Any]] = {}  # each builder's last key and work space
+_kept: dict[
+    Hashable, tuple[Hashable, Any]
+] = {}  # the last key and work space for each builder and lane count
 _SMALL_BYTES, _SPARE_BYTES = 2**20, 2**28  # small blocks are cheap as they are
 _spare: dict[int, Array] = {}  # dropped blocks, the oldest first
 
 
 def lane_groups(count: int) -> Iterator[Array]:
-    """The indices of `count` systems, at most `LANES` at a time."""
-    for start in range(0, count, LANES):
-        yield np.arange(start, min(start + LANES, count))
+    """The indices of `count` systems, as many at a time as there are lanes."""
+    for start in range(0, count, lane_count()):
+        yield np.arange(start, min(start + lane_count(), count))
 
 
 def column_groups(group: Array, columns: int) -> Iterator[Array]:
@@ -41,9 +44,29 @@ def column_groups(group: Array, columns: int) -> Iterator[Array]:
     return (group * columns + column for column in range(columns))
 
 
+def linearized_in_lanes(samples: int, linearize: Callable[[], Linearization]) -> Linearization:
+    """`linearize()` in the `lanes_for` its `samples`, for a solver that keeps arrays of lanes.
+
+    Many columns are faster side by side, so for those a lone sample is solved once more, in all lanes.
+    """
+    if samples != 1:
+        return linearize()
+    with lanes_for(1):
+        narrow = linearize()
+    wide = functools.cache(linearize)
+
+    def product(apply: Callable[[Linearization, Array], Array], vectors: Array) -> Array:
+        is_few = vectors.shape[1] <= _FEW_COLUMNS
+        with lanes_for(1 if is_few else vectors.shape[1]):
+            return apply(narrow if is_few else wide(), vectors)
+
+    pull, push = (functools.partial(product, each) for each in (Linearization.pull, Linearization.push))
+    return narrow.with_products(pull, push, lambda sample: wide().matrix()[sample])
+
+
 def in_all_lanes(group: Array) -> Array:
     """`group`, with its last index repeated in the spare lanes, so that they hold a system that can be solved."""
-    return group.take(range(LANES), mode="clip")
+    return group.take(range(lane_count()), mode="clip")
 
 
 def pack(batch: Array, group: Array, into: Array) -> None:
@@ -61,13 +84,13 @@ def unpack(values: Array, group: Array, into: Array) -> None:
 
 
 def lane_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
-    """`aligned_zeros` of shape (*shape, LANES)."""
-    return aligned_zeros(*shape, LANES, dtype=dtype)
+    """`aligned_zeros` of shape (*shape, lanes)."""
+    return aligned_zeros(*shape, lane_count(), dtype=dtype)
 
 
 def lane_empty(*shape: int, dtype: DTypeLike = float) -> Array:
-    """`aligned_empty` of shape (*shape, LANES)."""
-    return aligned_empty(*shape, LANES, dtype=dtype)
+    """`aligned_empty` of shape (*shape, lanes)."""
+    return aligned_empty(*shape, lane_count(), dtype=dtype)
 
 
 def aligned_zeros(*shape: int, dtype: DTypeLike = float) -> Array:
@@ -108,7 +131,9 @@ def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTyp
 
 def require_room(vectors: float, results: float) -> None:
     """Refuse a solve unless `vectors` float64 vectors of work space and `results` float64 numbers fit in memory."""
-    require_memory(8.0 * (LANES * vectors + results), "This solve", "lower the resolution or the batch size")
+    require_memory(
+        8.0 * (lane_count() * vectors + results), "This solve", "lower the resolution or the batch size"
+    )
 
 
 @contextlib.contextmanager
@@ -118,12 +143,12 @@ def workspace(build: Callable[..., T], *key: Hashable, vectors: float, results: 
     It is taken out while it is in use, so threads never share one, and a failed solve never puts it back.
     """
     require_room(vectors, results)
-    kept_key, space = _kept.pop(build, (None, None))
+    kept_key, space = _kept.pop((build, lane_count()), (None, None))
     if kept_key != key:
         space = build(*key)
     yield space
-    if 8 * LANES * vectors <= _KEPT_BYTES:
-        _kept[build] = key, space
+    if 8 * lane_count() * vectors <= _KEPT_BYTES:
+        _kept[build, lane_count()] = key, space
 
 
 # One signature for every layout, broadcast arrays included, so that each kernel compiles once.
@@ -135,7 +160,7 @@ _ANY_LAYOUT = types.void(
 @functools.partial(kernel, signature=_ANY_LAYOUT)
 def _pack(batch: Array, group: Array, into: Array) -> None:
     for i in range(batch.shape[1]):
-        for lane in range(LANES):
+        for lane in range(len(group)):
             row = batch[group[lane], i]
             for j in range(len(row)):
                 into[i, j, lane] = row[j]

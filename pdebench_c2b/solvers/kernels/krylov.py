@@ -9,8 +9,8 @@ from pdebench_c2b.core.grid import Array
 from pdebench_c2b.core.limits import whole_number
 from pdebench_c2b.solvers.kernels.batches import lane_zeros
 from pdebench_c2b.solvers.kernels.checks import positive_number
-from pdebench_c2b.solvers.kernels.jit import kernel
-from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
+from pdebench_c2b.solvers.kernels.jit import kernel, lane_count
+from pdebench_c2b.solvers.kernels.simd import lanes, zero
 
 
 class System(Protocol):
@@ -44,7 +44,7 @@ class ConjugateGradients:
         x, r, p, image, rounded, z = self._x, self.residual, self._p, self._image, self._rounded, self._z
         x.fill(0)
         p.fill(0)
-        alpha, rho, first, squares = np.zeros(LANES), np.ones(LANES), np.zeros(LANES), np.zeros(LANES)
+        (alpha, first, squares), rho = np.zeros((3, lane_count())), np.ones(lane_count())
         # Two steps of length zero: one measures the right-hand side, and the next scales and rounds it.
         _descend(r, p, alpha, first, rounded, alpha)
         if not np.isfinite(first).all() or r[..., first < 1e-200].any():
@@ -71,7 +71,7 @@ class ConjugateGradients:
 
 
 def _ratio(numerator: Array, denominator: Array, active: Array) -> Array:
-    return np.divide(numerator, denominator, out=np.zeros(LANES), where=active)
+    return np.divide(numerator, denominator, out=np.zeros(lane_count()), where=active)
 
 
 @kernel

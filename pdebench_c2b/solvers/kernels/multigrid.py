@@ -11,8 +11,8 @@ import numpy as np
 
 from pdebench_c2b.core.grid import Array
 from pdebench_c2b.solvers.kernels.batches import lane_zeros
-from pdebench_c2b.solvers.kernels.jit import inlined, kernel
-from pdebench_c2b.solvers.kernels.simd import LANES, lanes, zero
+from pdebench_c2b.solvers.kernels.jit import inlined, kernel, lane_count
+from pdebench_c2b.solvers.kernels.simd import lanes, zero
 
 # Gauss–Seidel relaxes the red and black cells of a chessboard in turn. The way up takes these stages in reverse,
 # which keeps the cycle symmetric.
@@ -47,7 +47,7 @@ class Multigrid:
 
     def precondition(self, r: Array, out: Array) -> Array:
         """Write one cycle's answer for the load `r` to `out`, both float32, and return each lane's r · out."""
-        product = np.empty(LANES)
+        product = np.empty(lane_count())
         _smooth_and_restrict(self.west, self.south, r, out, self._coarse_r)
         if self._coarse:
             self._coarse.precondition(self._coarse_r, self._coarse_z)

@@ -20,7 +20,7 @@ from pdebench_c2b.solvers.kernels.batches import (
     workspace,
 )
 from pdebench_c2b.solvers.kernels.dissection import Factors
-from pdebench_c2b.solvers.kernels.simd import LANES
+from pdebench_c2b.solvers.kernels.jit import lane_count
 from pdebench_c2b.solvers.linearization import Linearization
 
 # Forming one sample's Jacobian costs about as much as this many solves with the factors of a group of lanes.
@@ -59,13 +59,13 @@ class ReciprocalSystem(ABC):
         detected = functools.lru_cache(maxsize=1)(self._detector_states)
 
         def jacobian(sample: int) -> Array:
-            place, lane = divmod(sample, LANES)
+            place, lane = divmod(sample, lane_count())
             states = self._groups[place][1].states[:, :, : self._readings.shape[1], lane]
             return self.jacobian(sample, states, detected(place)[lane])
 
         # A lone sample has the lanes to itself, and fills them with columns.
-        columns_at_once = LANES if len(self.fields) == 1 else 1
-        break_even = _SOLVES_FOR_A_JACOBIAN * min(len(self.fields), LANES) * columns_at_once
+        columns_at_once = lane_count() if len(self.fields) == 1 else 1
+        break_even = _SOLVES_FOR_A_JACOBIAN * min(len(self.fields), lane_count()) * columns_at_once
         return Linearization(self.fields, value, self._pull, self._push, jacobian, max(break_even, 2))
 
     def _pull(self, cotangents: Array) -> Array:
@@ -111,7 +111,9 @@ class ReciprocalSystem(ABC):
 
     def _scratch(self) -> AbstractContextManager[Array]:
         like = self._groups[0][1].states
-        return workspace(_allocate, like.shape[:-1], like.dtype, vectors=like.nbytes / (8 * LANES), results=0)
+        return workspace(
+            _allocate, like.shape[:-1], like.dtype, vectors=like.nbytes / (8 * lane_count()), results=0
+        )
 
 
 def _allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -1,16 +1,15 @@
 """A Numba number type that holds several values, in its lanes, and computes on all of them at once.
 
-In a kernel, `u = runs(array, width)` views a C-ordered array so that `u[i, j]` is the vector of the `width` entries
-from `array[i, j]` on. `u = lanes(array)` views one of shape (..., LANES) as vectors, without its last axis.
-Vectors obey + − × ÷ like floats, and a real number or a vector of width 1 stands for itself in every lane.
-LLVM maps them onto whatever registers the processor has, and every lane is rounded by the same instructions.
+In a kernel, `u = lanes(array)` views a C-ordered array of shape (..., LANES) without its last axis. `u[i, j]`
+is then a vector that obeys + − × ÷ like a float, and `lanes(row)[()]` is the one vector of a row (LANES,).
+`runs(array)` keeps every axis, and gives the `LANES` neighbours from each entry on.
+LLVM maps a vector onto the processor's registers, and every lane is rounded by the same instructions.
 Indices do not wrap around; they are checked only under NUMBA_BOUNDSCHECK=1.
 
 This file uses Numba's internals, which is why pyproject.toml bounds its version. docs/solvers.md gives the gain.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -19,7 +18,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
-"""The float64 numbers in the widest registers of today."""
 
 _FUSE = ("contract",)  # a × b + c may become one instruction; sums are never reordered
 
@@ -56,32 +54,28 @@ class _VectorModel(models.PrimitiveModel):
 @register_model(VectorArray)
 class _VectorArrayModel(models.StructModel):
     def __init__(self, manager: Any, kind: VectorArray) -> None:
-        data, shape = types.CPointer(kind.vector.scalar), types.UniTuple(types.intp, kind.rank)
-        super().__init__(manager, kind, [("data", data), ("shape", shape)])
+        members = [
+            ("data", types.CPointer(kind.vector.scalar)),
+            ("shape", types.UniTuple(types.intp, kind.rank)),
+        ]
+        super().__init__(manager, kind, members)
 
 
-def _view(array: Any, width: int, indices: int, *others: Any) -> Any:
-    if array.layout != "C" or array.dtype not in (types.float32, types.float64, types.complex128):
-        return None
+def viewer(width: int, has_lane_axis: bool) -> Any:
+    """A function that views a kernel's array argument as vectors. The view does not keep the array alive."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source = context.make_array(array)(context, builder, args[0])
+        source = context.make_array(signature.args[0])(context, builder, args[0])
         view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
         view.data, view.shape = source.data, source.shape
         return view._getvalue()
 
-    return VectorArray(array, width, indices)(array, *others), build
+    def view(typing: Any, array: Any) -> Any:
+        if array.layout != "C" or array.dtype not in (types.float32, types.float64, types.complex128):
+            return None
+        return VectorArray(array, width, array.ndim - has_lane_axis)(array), build
 
-
-@intrinsic
-def _lanes(typing: Any, array: Any) -> Any:
-    return _view(array, LANES, array.ndim - 1)
-
-
-@intrinsic(prefer_literal=True)
-def _runs(typing: Any, array: Any, width: Any) -> Any:
-    is_constant = isinstance(width, types.IntegerLiteral)
-    return _view(array, width.literal_value, array.ndim, width) if is_constant else None
+    return intrinsic(view)
 
 
 @intrinsic
@@ -90,47 +84,9 @@ def _zero(typing: Any, view: Any) -> Any:
 
 
 @intrinsic
-def _total(typing: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, count = args[0], vector.llvm.count
-        while (count := count // 2) >= signature.return_type.llvm.count:
-            halves = (_shuffle(builder, value, list(range(start, start + count))) for start in (0, count))
-            value = builder.fadd(*halves)
-        return value
-
-    return Vector(vector.scalar, 1)(vector), build
-
-
-@intrinsic
-def _plus_product(typing: Any, start: Any, vector: Any, factor: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        terms = [(args[1], _convert(context, builder, args[2], factor, vector))]
-        result = args[0]
-        for pair in _complex_terms(builder, *terms[0], 1.0) if vector.is_complex else terms:
-            result = builder.fadd(result, builder.fmul(*pair, flags=_FUSE), flags=_FUSE)
-        return result
-
-    return (vector(start, vector, factor), build) if start == vector else None
-
-
-@intrinsic(prefer_literal=True)
-def _slide(typing: Any, first: Any, second: Any, start: Any) -> Any:
-    if not isinstance(start, types.IntegerLiteral):
-        return None
-    order = [start.literal_value + lane for lane in range(first.width)]
-    return first(first, first, start), lambda _, builder, __, args: _shuffle(builder, args[0], order, args[1])
-
-
-def _rearrangement(source: Callable[[int, int], int]) -> Any:
-    """A function of two real vectors, whose lane k is lane `source(k, width)` of the two laid end to end."""
-
-    def rearrange(typing: Any, first: Any, second: Any) -> Any:
-        order = [source(k, first.width) for k in range(first.width)]
-        return first(first, first), lambda context, builder, _, args: _shuffle(
-            builder, args[0], order, args[1]
-        )
-
-    return intrinsic(rearrange)
+def _behind(typing: Any, first: Any, second: Any) -> Any:
+    order = ir.Constant(ir.VectorType(ir.IntType(32), LANES), list(range(LANES - 1, 2 * LANES - 1)))
+    return first(first, first), lambda _, builder, __, args: builder.shuffle_vector(*args, order)
 
 
 @intrinsic
@@ -149,26 +105,11 @@ def _prefetch(typing: Any, view: Any, index: Any) -> Any:
 
 prefetch: Any = _prefetch
 """`prefetch(view, index)` starts to load `view[index]` into the cache, and does not wait for it."""
-lanes: Any = _lanes
-"""View a kernel's array argument (..., LANES) as vectors. The view does not keep the array alive."""
-runs: Any = _runs
-"""`runs(array, width)` is such a view with a vector at every entry. `width` is a constant power of two."""
+lanes, runs = viewer(LANES, has_lane_axis=True), viewer(LANES, has_lane_axis=False)
+behind: Any = _behind
+"""For two real runs that follow each other, the run that starts one entry before the second."""
 zero: Any = _zero
 """The zero vector of a view's kind, real or complex."""
-total: Any = _total
-"""The sum of a vector's lanes, as a vector of width 1."""
-plus_product: Any = _plus_product
-"""`plus_product(a, b, c)` is a + b × c, in fewer instructions if they are complex."""
-slide: Any = _slide
-"""`slide(a, b, k)` is the vector from lane k on of the real vectors a and b, laid end to end. k is a constant."""
-evens: Any = _rearrangement(lambda k, width: 2 * k)
-"""`evens(a, b)` is a₀, a₂, …, b₀, b₂, …"""
-odds: Any = _rearrangement(lambda k, width: 2 * k + 1)
-"""`odds(a, b)` is a₁, a₃, …, b₁, b₃, …"""
-zip_low: Any = _rearrangement(lambda k, width: k // 2 + k % 2 * width)
-"""`zip_low(a, b)` is a₀, b₀, a₁, b₁, … With `zip_high`, it undoes `evens` and `odds`."""
-zip_high: Any = _rearrangement(lambda k, width: (k + width) // 2 + k % 2 * width)
-"""`zip_high(a, b)` goes on where `zip_low` ends."""
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -183,10 +124,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     shape = cgutils.unpack_tuple(builder, view.shape)
     if kind.indices < kind.rank:
         index.append(context.get_constant(types.intp, 0))
-        shape[-1] = context.get_constant(types.intp, LANES)
-    if context.enable_boundscheck:
-        last = builder.add(index[-1], context.get_constant(types.intp, kind.vector.width - 1))
-        cgutils.do_boundscheck(context, builder, last, shape[-1])
+        shape[-1] = context.get_constant(types.intp, kind.vector.width)
     first = cgutils.get_item_pointer2(
         context, builder, view.data, shape, None, "C", index, boundscheck=context.enable_boundscheck
     )
@@ -194,14 +132,14 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _promoted(a: Any, b: Any) -> Vector | None:
-    """As in NumPy: a number takes the vector's type, a width of 1 broadcasts, and single with double gives double."""
+    """As in NumPy: a scalar takes the vector's type, and single with double gives double."""
     kinds = [kind for kind in (a, b) if not isinstance(kind, types.Float | types.Integer)]
     if not kinds or not all(isinstance(kind, Vector) for kind in kinds):
         return None
-    first, last, width = kinds[0], kinds[-1], max(kind.width for kind in kinds)
-    if first.is_complex != last.is_complex or not {first.width, last.width} <= {1, width}:
+    first, last = kinds[0], kinds[-1]
+    if (first.is_complex, first.width) != (last.is_complex, last.width):
         return None
-    return Vector(last.scalar if first.is_single else first.scalar, width)
+    return last if first.is_single else first
 
 
 def _item(view: Any, index: Any) -> Vector | None:
@@ -217,11 +155,9 @@ def _type_load(typing: Any) -> Any:
 
 @type_callable(operator.setitem)
 def _type_store(typing: Any) -> Any:
-    def store(view: Any, index: Any, value: Any) -> Any:
-        both = _item(view, index) and _promoted(view.vector, value)
-        return types.none if both and both.width == view.vector.width else None
-
-    return store
+    return lambda view, index, value: (
+        types.none if _item(view, index) and _promoted(view.vector, value) else None
+    )
 
 
 @lower_builtin(operator.getitem, VectorArray, types.Integer)
@@ -238,38 +174,29 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
-def _shuffle(builder: Any, value: Any, order: list[int], second: Any = None) -> Any:
-    indices = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
-    return builder.shuffle_vector(value, value if second is None else second, indices)
+def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
 
 
 def _convert(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
-    """Give a real number or a vector the precision and the width of `vector`."""
-    one = Vector(vector.scalar, 1)
-    if not isinstance(given, Vector):
-        real = context.cast(builder, value, given, types.float32 if vector.is_single else types.float64)
-        value, given = builder.insert_element(ir.Constant(one.llvm, None), real, ir.IntType(32)(0)), one
-    if given.scalar != vector.scalar:
-        change = builder.fptrunc if vector.is_single else builder.fpext
-        value = change(value, Vector(vector.scalar, given.width).llvm)
-    if given.width == vector.width:
+    """Change a real vector's precision, or put a real scalar into every lane."""
+    if given == vector:
         return value
-    return _shuffle(builder, value, list(range(one.llvm.count)) * vector.width)
-
-
-def _complex_terms(builder: Any, a: Any, b: Any, sign: float) -> list[tuple[Any, Any]]:
-    """Two pairs of real factors whose products add up to a × b, or with a `sign` of −1 to a × b's conjugate."""
-    parts = range(a.type.count)
-    signs = ir.Constant(a.type, [-sign, sign] * (len(parts) // 2))
-    turned = builder.fmul(_shuffle(builder, a, [k ^ 1 for k in parts]), signs)
-    real, imaginary = (_shuffle(builder, b, [k & ~1 | part for k in parts]) for part in range(2))
-    return [(a, real), (turned, imaginary)]
+    if isinstance(given, Vector):
+        return (builder.fptrunc if vector.is_single else builder.fpext)(value, vector.llvm)
+    real = context.cast(builder, value, given, types.float32 if vector.is_single else types.float64)
+    first = builder.insert_element(ir.Constant(vector.llvm, None), real, ir.IntType(32)(0))
+    return _shuffle(builder, first, ([0, 1] if vector.is_complex else [0]) * vector.width)
 
 
 def _complex(builder: Any, instruction: str, a: Any, b: Any) -> Any:
     """The product or quotient of interleaved complex vectors."""
-    (_, real), (turned, imaginary) = _complex_terms(builder, a, b, 1.0 if instruction == "fmul" else -1.0)
-    product = builder.fadd(builder.fmul(a, real, flags=_FUSE), builder.fmul(turned, imaginary), flags=_FUSE)
+    parts = range(a.type.count)
+    real = _shuffle(builder, b, [k & ~1 for k in parts])
+    imaginary = _shuffle(builder, b, [k | 1 for k in parts])
+    signs = ir.Constant(a.type, [(-1.0) ** (k + (instruction == "fmul")) for k in parts])
+    crossed = builder.fmul(_shuffle(builder, a, [k ^ 1 for k in parts]), builder.fmul(imaginary, signs))
+    product = builder.fadd(builder.fmul(a, real, flags=_FUSE), crossed, flags=_FUSE)
     if instruction == "fmul":
         return product
     return builder.fdiv(product, builder.fadd(builder.fmul(real, real), builder.fmul(imaginary, imaginary)))
