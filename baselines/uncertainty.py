@@ -18,7 +18,9 @@ NOISE = 0.01
 SEEDS = {"kernel": 3, "auto": 1}
 FEW, SEEDS_FOR_FEW = 30, 8  # with fewer samples, coverage varies much from seed to seed
 TESTED = 128
-NAMES = [name for name in PROBLEMS.built_in if not PROBLEMS.find(name).cls.has_instrument]
+NAMES = [
+    name for name in PROBLEMS.built_in if name not in ("tank", "seismic")
+]  # one has no floor, and one is slow
 
 
 def floors(folder: Path) -> None:

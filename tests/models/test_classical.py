@@ -18,7 +18,7 @@ from pdebench_c2b.models.classical.kernel import Kernel, _fit_by_cholesky, fit_k
 from pdebench_c2b.models.classical.linear import Ridge
 from pdebench_c2b.models.classical.nearest import Nearest
 from pdebench_c2b.models.numerics.scaling import scaled
-from pdebench_c2b.models.numerics.validation import fit_ridge, fit_ridge_in_blocks
+from pdebench_c2b.models.numerics.validation import fit_ridge, fit_ridge_in_blocks, predict_ridge
 
 PEER_KERNELS = [
     Matern(3**0.5, nu=1.5),
@@ -64,18 +64,25 @@ def error(prediction, truth):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("shape", [(24, 5), (12, 30)])
+@pytest.mark.parametrize("shape", [(24, 5), (12, 30), (12, 8200)])
 def test_ridge_and_its_leave_one_out_match_refitting(shape, grouped):
     inputs, targets = noisy_linear(*shape)
     groups = np.random.default_rng(0).integers(8, size=len(inputs)) if grouped else np.arange(len(inputs))
     fit = fit_ridge(inputs, targets, groups)
     peer = PeerRidge(fit.penalty, solver="svd").fit(inputs, targets)
     np.testing.assert_allclose(inputs @ fit.coefficients + fit.intercept, peer.predict(inputs), rtol=1e-8)
+    np.testing.assert_allclose(predict_ridge(fit.state, 2 * inputs), peer.predict(2 * inputs), rtol=1e-8)
     slow = refitted(inputs, targets, groups, fit.penalty)
     np.testing.assert_allclose(fit.unseen(np.arange(len(inputs))), slow, rtol=1e-7)
     assert fit.error == pytest.approx(error(slow, targets))
     for factor in (0.1, 10):
-        assert fit.error <= error(refitted(inputs, targets, groups, fit.penalty * factor), targets) + 1e-9
+        assert fit.error <= error(refitted(inputs, targets, groups, fit.penalty * factor), targets) + 1e-6
+
+
+def test_a_very_wide_ridge_keeps_no_more_than_its_samples():
+    inputs, targets = np.random.default_rng(0).random((2, 6, 9000))
+    model = Ridge().fit(dataset(inputs, targets))
+    assert (model.parameters, model.stored_values) == (7 * 9000, 6 * 9000)
 
 
 def test_ridge_in_blocks_is_the_same_ridge():

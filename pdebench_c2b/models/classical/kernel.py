@@ -37,6 +37,8 @@ KERNELS: tuple[Callable[[Array], Array], ...] = (
 _WIDTHS = (2.0**-4, 2.0**9)
 _SEARCHED_ROWS = 384
 """The scaling and the kernel are chosen on this many, since each try takes a decomposition."""
+_SPECTRUM_ROWS = 768
+"""With more samples than centres, each width is tried with the penalty that suits this many."""
 _MOST_EXACT_ROWS = 8192
 """Copies and images count toward `centres` only past this. Cholesky's factor of so many takes 0.5 GB."""
 _SMALLEST_PENALTY = 1e-12
@@ -82,7 +84,10 @@ def fit_kernel(rows: Rows, weights: Array, most_centres: int) -> tuple[State, Un
     distinct = representatives(rows.groups)
     chosen = distinct[spread_rows(len(distinct), most_centres)]
     sample = rows[chosen] if len(chosen) < len(rows) else rows
-    choice = _choose(sample.inputs, sketch(sample.targets, weights), sample_sizes(sample.targets, weights))
+    scored, sizes = sketch(sample.targets, weights), sample_sizes(sample.targets, weights)
+    choice = _choose(
+        sample.inputs, scored, sizes, len(chosen) if len(chosen) == len(distinct) else _SPECTRUM_ROWS
+    )
     scaling = choice.scaling | {"gains": choice.scaling["gains"] / choice.width}
     is_exact = len(distinct) <= most_centres and len(rows) <= max(most_centres, _MOST_EXACT_ROWS)
     centres = rows.inputs if is_exact else rows.inputs[spread_rows(len(rows), most_centres)]
@@ -116,9 +121,7 @@ def _fit_by_spectrum(state: State, rows: Rows, weights: Array) -> tuple[State, U
 
 def _fit_by_cholesky(state: State, rows: Rows) -> tuple[State, Unseen]:
     require_memory(9 * len(rows) ** 2, f"A kernel on {len(rows):,} rows", "lower the setting centres")
-    mean, penalty = rows.targets.mean(axis=0), max(state["penalty"][0], _SMALLEST_PENALTY)
-    while (root := _inverse_root(state, penalty)) is None:
-        penalty *= 100
+    mean, root = rows.targets.mean(axis=0), _inverse_root(state, state["penalty"][0])
     half = blas.dtrmm(1.0, root, (rows.targets - mean).T, side=1, overwrite_b=True)
     coefficients = blas.dtrmm(1.0, root, half, side=1, trans_a=True, overwrite_b=True).T
 
@@ -134,27 +137,30 @@ def _fit_by_cholesky(state: State, rows: Rows) -> tuple[State, Unseen]:
     return state | {"coefficients": coefficients, "intercept": mean + 2 * coefficients.sum(axis=0)}, unseen
 
 
-def _inverse_root(state: State, penalty: float) -> Array | None:
-    """The upper triangular R with RRᵀ = (K + penalty)⁻¹, or None if rounding leaves K indefinite."""
-    centres = state["centres"]
+def _inverse_root(state: State, penalty: float) -> Array:
+    """The upper triangular R with RRᵀ = (K + penalty)⁻¹. The penalty rises while rounding leaves that indefinite."""
+    centres, penalty = state["centres"], max(penalty, _SMALLEST_PENALTY)
     gram = np.zeros((len(centres), len(centres)))
-    for block in blocks(len(centres), 256):
-        # 1 restores the kernel's value at 0, and another 1 stands for the intercept.
-        gram[block, : block.stop] = kernel_matrix(state, centres[block], centres[: block.stop]) + 2
-    np.fill_diagonal(gram, 2 + penalty)
-    factor, failed = lapack.dpotrf(gram.T, overwrite_a=True)
-    return None if failed else lapack.dtrtri(factor, overwrite_c=True)[0]
+    while True:
+        for block in blocks(len(centres), 256):
+            # 1 restores the kernel's value at 0, and another 1 stands for the intercept.
+            gram[block, : block.stop] = kernel_matrix(state, centres[block], centres[: block.stop]) + 2
+        np.fill_diagonal(gram, 2 + penalty)
+        factor, failed = lapack.dpotrf(gram.T, overwrite_a=True)
+        if not failed:
+            return lapack.dtrtri(factor, overwrite_c=True)[0]
+        penalty *= 100
 
 
 def _fit_nystrom(state: State, rows: Rows, weights: Array) -> tuple[State, Unseen]:
-    squares, basis = centred_spectrum(kernel_matrix(state, state["centres"], state["centres"]))
-    # In these coordinates the kernel's norm is the Euclidean one, so plain ridge does the rest.
-    kept = squares > 1e-14 * squares[-1]
-    whitening = basis[:, kept] / np.sqrt(squares[kept]) if kept.any() else np.zeros((len(basis), 1))
-    fit = fit_ridge_in_blocks(
-        lambda block: _columns(state, rows.inputs[block]) @ whitening, rows.targets, rows.groups, weights
-    )
-    return state | {"coefficients": whitening @ fit.coefficients, "intercept": fit.intercept}, fit.unseen
+    root = _inverse_root(state, 0)
+
+    def features(block: Array | slice) -> Array:
+        # In these coordinates the kernel's norm is the Euclidean one, so plain ridge does the rest.
+        return blas.dtrmm(1.0, root, _columns(state, rows.inputs[block]).T, trans_a=True, overwrite_b=True).T
+
+    fit = fit_ridge_in_blocks(features, rows.targets, rows.groups, weights)
+    return state | {"coefficients": root @ fit.coefficients, "intercept": fit.intercept}, fit.unseen
 
 
 def predict_kernel(state: State, inputs: Array) -> Array:
@@ -182,26 +188,33 @@ def _columns(state: State, inputs: Array) -> Array:
     return kernel_matrix(state, scaled(part("scaling", state), inputs), state["centres"])
 
 
-def _choose(inputs: Array, targets: Array, sizes: Array) -> _Choice:
+def _choose(inputs: Array, targets: Array, sizes: Array, most_in_spectrum: int) -> _Choice:
     """Search the scalings and then the kernels on a subset, and settle the width and penalty on all rows."""
     rows = spread_rows(len(inputs), _SEARCHED_ROWS)
-    subset = inputs[rows], targets[rows], sizes[rows]
+    subset = inputs[rows], targets[rows], sizes[rows], len(rows)
     best = min((_best_width(_Choice(each), *subset) for each in scalings(inputs)), key=lambda c: c.error)
     others = (_best_width(replace(best, kernel=kernel), *subset) for kernel in range(1, len(KERNELS)))
     best = min(best, *others, key=lambda choice: choice.error)
-    return best if len(rows) == len(inputs) else _best_width(best, inputs, targets, sizes)
+    return best if len(rows) == len(inputs) else _best_width(best, inputs, targets, sizes, most_in_spectrum)
 
 
-def _best_width(start: _Choice, inputs: Array, targets: Array, sizes: Array) -> _Choice:
+def _best_width(
+    start: _Choice, inputs: Array, targets: Array, sizes: Array, most_in_spectrum: int
+) -> _Choice:
     """Double or halve the width while the leave-one-out error falls."""
-    points, targets = scaled(start.scaling, inputs), targets - targets.mean(axis=0)
-    distances = np.sqrt(squared_distances(points, points))
+    points, few = scaled(start.scaling, inputs), spread_rows(len(inputs), most_in_spectrum)
+    some = points[few] if len(few) < len(points) else points
+    distances, centred = np.sqrt(squared_distances(some, some)), targets - targets[few].mean(axis=0)
     np.fill_diagonal(distances, 0)
 
     def tried(width: float) -> _Choice:
         squares, basis = centred_spectrum(KERNELS[start.kernel](distances / width))
-        smoother = Smoother(basis, squares, targets, np.arange(len(points)), len(points))
-        penalty, error = smoother.best_penalty(sizes, decades=14)
+        smoother = Smoother(basis, squares, centred[few], np.arange(len(few)), len(few))
+        penalty, error = smoother.best_penalty(sizes[few], decades=14)
+        if len(few) < len(points):
+            root = _inverse_root({"centres": points / width, "kernel": np.array([start.kernel])}, penalty)
+            residuals = np.linalg.norm(root @ (root.T @ centred), axis=1) / np.einsum("ij,ij->i", root, root)
+            error = float(np.mean(residuals / sizes))
         return replace(start, width=width, penalty=penalty, error=error)
 
     best = tried(start.width)

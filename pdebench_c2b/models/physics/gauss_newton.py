@@ -95,7 +95,7 @@ class GaussNewton(Calibrated):
             jacobian = whitened(misfit, slopes / size)
             curvatures, directions = np.linalg.eigh(jacobian @ jacobian.T)
             descent = (jacobian @ residuals(expected) - self.weight * z) @ directions
-            # Every damping is tried at once, as the solvers take a batch for the price of one system.
+            # Every damping is tried at once, as the solvers take a batch for little more than one system.
             dampings = np.geomspace(self.weight, self.weight + curvatures.max(initial=0), _DAMPINGS)
             trials = z + (descent / (np.maximum(curvatures, 0) + dampings[:, None])) @ directions.T
             tried = np.nan_to_num(costs(trials, attempted(physics, _fields(state, trials))), nan=np.inf)

@@ -1,4 +1,4 @@
-"""L-BFGS for many independent problems at once, since the solvers take a batch for the price of one system."""
+"""L-BFGS for many independent problems at once, since the solvers are fastest on a batch."""
 
 from collections import deque
 from collections.abc import Callable

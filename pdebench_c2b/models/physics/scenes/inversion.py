@@ -30,7 +30,7 @@ _LEAST_NOISE = 1e-3
 """No template is exact, so even clean observations are trusted no further."""
 _VARIATIONS, _LINEAR_STEPS = 16, 5
 _CANDIDATES, _EXACT_STEPS = 8, 3
-"""The solvers take eight fields for the price of one."""
+"""The solvers take eight fields at once."""
 _MOST_ROUNDS, _PATIENCE = 10, 3
 """The search ends when so many rounds in a row find nothing clearly likelier."""
 _FIRST_MISS = 0.05
