@@ -1,3 +1,4 @@
+from . import ktc as ktc
 from .api import TrialsFailedError as TrialsFailedError
 from .api import export_trials as export_trials
 from .api import leaderboard as leaderboard

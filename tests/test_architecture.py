@@ -17,6 +17,7 @@ LAYERS = [
     "bench",
     "report",
     "paper",
+    "ktc",
     "api",
     "cli",
     "__main__",
@@ -86,7 +87,10 @@ def test_numba_and_torch_stay_in_their_layers(modules):
     for path, tree in modules.items():
         if path.parts[0] != "solvers":
             assert not any(name.startswith("numba") for name in imports(ast.walk(tree))), path
-        if path.parts[0] != "models" and path.name not in ("pairs", "autograd"):  # loaded for torch's users
+        if path.parts[0] not in ("models", "ktc") and path.name not in (
+            "pairs",
+            "autograd",
+        ):  # loaded for torch's users
             assert not any(name.startswith("torch") for name in imports(tree.body)), path
 
 

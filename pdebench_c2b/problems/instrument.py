@@ -94,6 +94,11 @@ class Instrument(NamedTuple):
         return cls(*np.array([[0.03], [2e-4], [0.1], [0.03], [0.01]]), *each)
 
     @classmethod
+    def of(cls, faults: Array) -> Self:
+        """From all its numbers in one row: (..., FAULTS)."""
+        return cls(*np.split(faults, np.cumsum([each.shape[-1] for each in cls.typical()])[:-1], axis=-1))
+
+    @classmethod
     def fitted(cls, empty_transfer: Array, reference: Array) -> Self:
         """The instrument that best explains the readings `reference` (76, 31) of the empty tank."""
         from scipy.optimize import least_squares
@@ -112,8 +117,9 @@ class Instrument(NamedTuple):
 
     def moved(self, steps: Array) -> Self:
         """With each fault changed by so many `steps` (..., FAULTS) of its deviation."""
-        parts = np.split(steps, np.cumsum([each.shape[-1] for each in self])[:-1], axis=-1)
-        return type(self)(*(a + b * c for a, b, c in zip(self, self.deviations(), parts, strict=True)))
+        return type(self)(
+            *(a + b * c for a, b, c in zip(self, self.deviations(), self.of(steps), strict=True))
+        )
 
     def scattered(self, rng: np.random.Generator, count: int, share: float = 1.0) -> Self:
         """A batch of instruments that differ from this one by that `share` of the deviations."""
