@@ -104,3 +104,17 @@ def test_the_unrolled_example_learns_through_the_solver(root, stocked):
     assert frame.error["physics"] < 0.5 * frame.error["data"]
     assert frame.fit_solves["physics"] == 1 + 60 * 8 * (2 + 1)  # the first stage needs no adjoint
     assert frame.predict_solves["physics"] == 2
+
+
+def test_gauss_newton_is_not_tried_where_its_tangent_misleads(monkeypatch):
+    @dataclass(frozen=True)
+    class Rippled(BlurredTriangles):
+        uses_torch = True
+
+        def forward(self, field):
+            return (40 * super().forward(field)).sin()
+
+    monkeypatch.delattr(GaussNewton, "statistics")
+    model = AutoPhysics(effort=0.01, copies=0)
+    error(model, sampled(Rippled, 16, 18, noise=0.01, resolution=18))
+    assert model.choice == "1.00 auto"

@@ -23,6 +23,8 @@ Found: TypeAlias = tuple[Array, Array]
 _FEWEST_SAMPLES = 16
 _FIRST_JUDGES, _HOPELESS = 12, 1.5
 """Solves are dear, so an ingredient is dropped if it is this many times worse than the best on the first judges."""
+_MISLEADING = 1.2
+"""Past 1, the tangent foretells an observation worse than no change would, as when waves skip a cycle."""
 _MODES, _SCENE_FIELDS = 256, 256
 _WORTHWHILE = 0.97
 """A blend must have at most this share of its best ingredient's error."""
@@ -44,6 +46,8 @@ class AutoPhysics(Calibrated, Neural):
     def _fit(self, rows: Rows, seed: int) -> State:
         learners, judges = (rows[each] for each in split_judges(rows, seed))
         names = ["auto", "gauss-newton", "scenes"] if rows.samples >= _FEWEST_SAMPLES else ["auto"]
+        if "gauss-newton" in names and self._gauss_newton().tangent_misses(learners) > _MISLEADING:
+            names.remove("gauss-newton")
         states = {name: state for name in names if (state := self._fitted(name, learners, seed))}
         found = self._contenders(states, judges) if len(judges) else {}
         shares = self._shares({name: each[0] for name, each in found.items()}, judges.targets)

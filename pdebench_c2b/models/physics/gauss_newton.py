@@ -17,7 +17,7 @@ from pdebench_c2b.models.physics.misfit import fit_misfit, sizes_of, whitened
 from pdebench_c2b.problems.physics import Physics
 
 _MOST_SAMPLES = 1024
-_DAMPINGS = 8
+_DAMPINGS, _PROBES, _FEWEST_JUDGES = 8, 32, 8
 
 
 @dataclass(eq=False)
@@ -42,6 +42,8 @@ class GaussNewton(Calibrated):
 
     def _fit(self, rows: Rows, seed: int) -> State:
         learners, judges = split_judges(rows, seed)
+        if self.test_samples:  # a judge costs as much as a test sample
+            judges = judges[: max(self.test_samples, _FEWEST_JUDGES)]
         state = self.statistics(rows)
         # Many cells end at a bound, so the judges' errors only carry over if the bounds are the same.
         guesses, clues = self._inverted(
@@ -64,6 +66,16 @@ class GaussNewton(Calibrated):
         misfits = inputs - solved(self._physics.variant(self.coarsening), fields)
         misfit = fit_misfit(misfits / sizes_of(inputs, self.layout.observation_grid))
         return {"mean": mean, "basis": basis, "bounds": bounds} | prefixed("misfit", misfit)
+
+    def tangent_misses(self, rows: Rows) -> float:
+        """The median share of a sample's change from the mean field's observation that the first tangent misses."""
+        physics, mean = self._physics.variant(self.coarsening), rows.targets.mean(axis=0)
+        fields, shape = rows.targets[spread_rows(len(rows), _PROBES)], physics.target_grid.shape
+        linear = physics.linearized(mean.reshape(1, *shape))
+        changes = attempted(physics, fields) - linear.value.ravel()
+        foretold = linear.push((fields - mean).reshape(1, -1, *shape)).reshape(changes.shape)
+        misses, sizes = (np.linalg.norm(each, axis=1) for each in (changes - foretold, changes))
+        return float(np.median(misses / np.maximum(sizes, 1e-300)))
 
     def _inverted(self, state: State, inputs: Array) -> tuple[Array, Array]:
         (degree,) = state.get("degree", [None])  # release 0.1 chose its own splines
