@@ -147,7 +147,7 @@ def test_changed_physics_agrees_with_a_finer_solve(empty, name, settings):
     assert distance(data.observation, reference) < 0.004
 
 
-@pytest.mark.parametrize("name", STANDARD_ERRORS)
+@pytest.mark.parametrize("name", [name for name, error in STANDARD_ERRORS.items() if error])
 def test_the_standard_errors_are_those_that_we_measure(name):
     standard = simulation.Simulation.of(name)
     assert 1 / 2 < replace(standard, error=None).resolved().error / standard.error < 1.7

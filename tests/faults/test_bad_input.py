@@ -42,7 +42,7 @@ def furnished(stocked, bench, monkeypatch):
         "pdebench_c2b.api.plot_leaderboard", lambda *_: None
     )  # most of the time of a tiny run
     bench(f"{RUN} --sizes 4")
-    bench("train --problem heat --out model.safetensors")
+    bench("train --model c2bnet(steps=5) --problem heat --out model.safetensors")
 
 
 @pytest.mark.parametrize(
