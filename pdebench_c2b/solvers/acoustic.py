@@ -32,9 +32,8 @@ COURANT = math.sqrt(3 / 8)
 """The largest v dt/h at which the steps are stable."""
 
 _SOLVE, _KEEP, _SCATTER, _GATHER = range(4)  # what a march does with the tape of R
-_SUM, _PRODUCT, _SIGMA_X, _DECAY_X, _RATE_X, _SIGMA_Z, _DECAY_Z, _RATE_Z = range(
-    8
-)  # the border's coefficients
+# The border's coefficients.
+_SUM, _PRODUCT, _SIGMA_X, _DECAY_X, _RATE_X, _SIGMA_Z, _DECAY_Z, _RATE_Z = range(8)
 _SIDE_STRENGTH, _END_STRENGTH = 4.0, 6.5  # of the matched layer, for the least distance from a thick sponge
 _KEPT_BYTES = 2**28
 """The most tape that is kept for derivatives. A larger batch is solved again for them, a source at a time."""
@@ -156,9 +155,11 @@ def _line(nodes: int, before: int, after: int, multiple: int, strength: float, s
         courant = survey.fastest * survey.dt / survey.spacing
         damping = strength * courant * sum(each**2 / width**3 for each, width in sides)
     plain = -(-(wall + before + 1) // multiple) * multiple, (end - after - 1) // multiple * multiple
+    if plain[0] > plain[1]:  # the two borders share a vector, so the flux must run through all of them
+        plain = size, size
     twin = wall + (places - wall) % (end - wall) if survey.sponge else places
     origin, is_live = np.clip(places - start, 0, nodes - 1), (places >= wall) & (places < end)
-    return _Line(start, origin, is_live, damping, depth[0] > 0, (plain[0], max(plain)), twin)
+    return _Line(start, origin, is_live, damping, depth[0] > 0, plain, twin)
 
 
 class _Ports(NamedTuple):

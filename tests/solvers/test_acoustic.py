@@ -49,9 +49,11 @@ def test_a_uniform_medium_converges_to_the_exact_solution():
     assert errors[1] < errors[0] / 3.5
 
 
-@pytest.mark.parametrize("sponge", [0, 5])
-def test_sources_and_receivers_may_change_places(sponge):
-    records = solve_acoustic(rough(13, 9), small_survey(sponge=sponge))
+@pytest.mark.parametrize("border", [{}, {"sponge": 5}, {"layer": (9, 3, 2)}], ids=str)
+@pytest.mark.parametrize("width", [2, 13])  # the borders of the first meet within one vector
+def test_sources_and_receivers_may_change_places(border, width):
+    points = small_survey().sources * [(width - 1) / 12, 1]
+    records = solve_acoustic(rough(width, 9), small_survey(sources=points, receivers=points, **border))
     assert distance(records, records.transpose(2, 1, 0)) < 1e-12
 
 
