@@ -75,8 +75,9 @@ def test_ridge_and_its_leave_one_out_match_refitting(shape, grouped):
     slow = refitted(inputs, targets, groups, fit.penalty)
     np.testing.assert_allclose(fit.unseen(np.arange(len(inputs))), slow, rtol=1e-7)
     assert fit.error == pytest.approx(error(slow, targets))
+    slack = 1e-6 if shape[1] > 8192 else 1e-9  # there the best penalty lies at the top of the search
     for factor in (0.1, 10):
-        assert fit.error <= error(refitted(inputs, targets, groups, fit.penalty * factor), targets) + 1e-6
+        assert fit.error <= error(refitted(inputs, targets, groups, fit.penalty * factor), targets) + slack
 
 
 def test_a_very_wide_ridge_keeps_no_more_than_its_samples():

@@ -21,9 +21,7 @@ T = TypeVar("T")
 _CACHE_LINE = 64
 _FEW_COLUMNS = 2
 _KEPT_BYTES = 2**26
-_kept: dict[
-    Hashable, tuple[Hashable, Any]
-] = {}  # the last key and work space for each builder and lane count
+_kept: dict[Hashable, tuple[Hashable, Any]] = {}  # the last key and work space, by builder and lane count
 _SMALL_BYTES, _SPARE_BYTES = 2**20, 2**28  # small blocks are cheap as they are
 _spare: dict[int, Array] = {}  # dropped blocks, the oldest first
 
