@@ -23,8 +23,10 @@ bench: $(VENV)/.installed-peers
 	"$(BIN)/python" baselines/training_speed.py
 	"$(BIN)/python" baselines/scale.py
 
-reference: $(VENV)/.installed-peers
+reference: $(VENV)/.installed-test
 	"$(BIN)/python" baselines/make_reference.py
+	"$(BIN)/python" baselines/publish_reference.py
+	"$(BIN)/python" baselines/referee.py
 
 kills: $(VENV)/.installed-test
 	"$(BIN)/python" tests/faults/campaign.py

@@ -15,7 +15,7 @@ from pdebench_c2b.core.grid import Array, Grid
 from pdebench_c2b.data.layout import DEFAULT_TEST, DEFAULT_TRAIN
 from pdebench_c2b.models.numerics.linalg import principal_components, squared_distances
 from pdebench_c2b.results.records import Diagnostics
-from pdebench_c2b.results.reference import is_same_data, load_reference
+from pdebench_c2b.results.reference import DATASET, is_same_data, load_reference
 from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import progress
 
@@ -48,9 +48,8 @@ def _shipped_floors(opened: StudyData) -> dict[float, dict[str, float]]:
     """An estimate takes up to ten seconds, and the reference holds those of the standard datasets."""
     if (opened.data.n_train, opened.data.n_test) != (DEFAULT_TRAIN, DEFAULT_TEST):
         return {}
-    return next(
-        (each.floors for each in load_reference().diagnostics if is_same_data(opened.data, each.data)), {}
-    )
+    shipped = load_reference(DATASET).diagnostics
+    return next((each.floors for each in shipped if is_same_data(opened.data, each.data)), {})
 
 
 def diagnose(opened: StudyData) -> Diagnostics:

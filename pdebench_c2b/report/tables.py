@@ -284,9 +284,10 @@ def _model_notes(lines: Sequence[Line]) -> list[str]:
             count = last.results[0].test_samples
             notes.append(f"{label} was scored on the first {count} test samples only, so it is not ranked.")
         if last.fit_solves or last.predict_solves:
+            time = f" and {text.seconds(last.predict_seconds)}" if last.predict_seconds else ""
             notes.append(
                 f"{label} at n = {n} took {last.fit_solves:,.0f} solves to fit, and "
-                f"{last.predict_solves:,.0f} solves and {text.seconds(last.predict_seconds)} to predict a sample."
+                f"{last.predict_solves:,.0f} solves{time} to predict a sample."
             )
     if any(line.trial.external for line in lines):
         notes.append("An external row scores predictions that were made elsewhere, from exported samples.")

@@ -3,57 +3,49 @@
 import gzip
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from importlib.resources import files
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
 from pdebench_c2b.results.records import DatasetRecord, Diagnostics, Result, rounded
-from pdebench_c2b.results.store import Store
 from pdebench_c2b.runtime.console import notify
 
-FILE_NAME = "reference.json.gz"
+FOLDER = Path(__file__).with_name("shipped")
+"""It has a folder for each problem, with a file for each model and one for the dataset's diagnostics."""
+DATASET = "dataset"
 _SOLVER_TOLERANCE = 1e-6
 
 
 class ShippedResult(Result, frozen=True):
-    """One of ours, which was timed on another machine.
+    """One of ours. It has no times, since several machines share the work and their times cannot be compared.
 
     To keep the package small, seed 0 holds each test sample's error averaged over all seeds, and the others none.
     """
 
 
 class Reference(msgspec.Struct):
-    """The content of the shipped file."""
+    """The content of one shipped file, or of several."""
 
-    results: list[ShippedResult]
-    diagnostics: list[Diagnostics]
+    results: list[ShippedResult] = []
+    diagnostics: list[Diagnostics] = []
 
 
-def packed(results: Sequence[Result], store: Store) -> bytes:
-    """The content of the shipped file."""
-    data = {result.trial.data.key: result.trial.data for result in results}
+def as_shipped(results: Iterable[Result]) -> list[ShippedResult]:
+    """`results` without what the package leaves out. They must hold all seeds of each of their cells."""
     cells = defaultdict(list)
     for result in results:
         cells[result.trial.table_key, result.trial.curve_key, result.trial.n].append(result)
-    compact = [
+    dropped = {"training_curves": {}, "fit_seconds": None, "predict_seconds": None}
+    return [
         ShippedResult(
-            **asdict(
-                replace(
-                    result, sample_errors=_averaged([] if result.trial.seed else cell), training_curves={}
-                )
-            )
+            **asdict(result) | dropped | {"sample_errors": _averaged([] if result.trial.seed else cell)}
         )
         for cell in cells.values()
         for result in cell
     ]
-    compact.sort(
-        key=lambda result: (result.trial.data.file, result.trial.curve_key, result.trial.n, result.trial.name)
-    )
-    measured = [each for key in sorted(data) if (each := store.diagnostics(data[key]))]
-    return gzip.compress(msgspec.json.encode(Reference(compact, measured)), mtime=0)
 
 
 def _averaged(results: Sequence[Result]) -> msgspec.Raw:
@@ -65,29 +57,42 @@ def _averaged(results: Sequence[Result]) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(means))
 
 
-def unpacked(content: bytes) -> Reference:
-    """The inverse of `packed`."""
-    return msgspec.json.decode(gzip.decompress(content), type=Reference)
+def part_path(problem: str, part: str) -> Path:
+    """The file of one model's results on `problem`, or of `DATASET`."""
+    return FOLDER / problem / f"{part}.json.gz"
 
 
-def load_reference() -> Reference:
-    """The results that this package ships."""
-    return unpacked(files(__package__).joinpath(FILE_NAME).read_bytes())
+def read_part(path: Path) -> Reference:
+    """One shipped file."""
+    return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=Reference)
+
+
+def load_reference(part: str = "*") -> Reference:
+    """What this package ships, or one `part` of it for every problem."""
+    parts = [read_part(path) for path in sorted(FOLDER.glob(f"*/{part}.json.gz"))]
+    diagnostics = [each for part in parts for each in part.diagnostics]
+    results = [result for part in parts for result in part.results]
+    return Reference(_on_twins(results, [each.data for each in diagnostics]), diagnostics)
+
+
+def _on_twins(results: Sequence[ShippedResult], datasets: Iterable[DatasetRecord]) -> list[ShippedResult]:
+    """Each result once for each of the `datasets` that is the same as its own, so that they share its tables."""
+    wanted = {data.key: data for data in datasets}.values()
+    theirs = {result.trial.data.key: result.trial.data for result in results}
+    twins = {key: [ours for ours in wanted if is_same_data(ours, data)] for key, data in theirs.items()}
+    return [
+        replace(result, trial=replace(result.trial, data=data))
+        for result in results
+        for data in twins[result.trial.data.key]
+    ]
 
 
 def beside_reference(own: Sequence[Result], reference: Reference) -> list[Result]:
     """`own` with the reference results on the same data and noise; all of them, if `own` is empty."""
     if not own:
         return list(reference.results)
-    local = {result.trial.data.key: result.trial.data for result in own}.values()
-    theirs = {result.trial.data.key: result.trial.data for result in reference.results}
-    twins = {key: [ours for ours in local if is_same_data(ours, data)] for key, data in theirs.items()}
     tables, names = {result.trial.table_key for result in own}, {result.trial.name for result in own}
-    moved = [
-        replace(result, trial=replace(result.trial, data=data))
-        for result in reference.results
-        for data in twins[result.trial.data.key]
-    ]
+    moved = _on_twins(reference.results, (result.trial.data for result in own))
     return [
         *own,
         *(each for each in moved if each.trial.table_key in tables and each.trial.name not in names),

@@ -36,7 +36,7 @@ def stored_tables(
 ) -> list[Table]:
     """The tables of a results folder, for all problems and models or the named ones, beside the reference or not."""
     store = Store(as_path(results_dir))
-    shipped = load_reference() if reference else Reference([], [])
+    shipped = load_reference() if reference else Reference()
     chosen = None if metric is None else find_metric(metric)
     own = without_mended_failures(store.results(chosen.name if chosen else None))
     if reference and not own:

@@ -125,7 +125,7 @@ def test_the_reference_ranks_a_new_model_on_data_that_differs_in_the_last_bits(
 ):
     bench(f"{RUN} --model ridge --noise 0,0.01 --results-dir ours")
     store = Store(stocked / "ours")
-    shipped = reference.unpacked(reference.packed(store.results(), store))
+    shipped = reference.Reference(reference.as_shipped(store.results()))
     monkeypatch.setattr("pdebench_c2b.results.selection.load_reference", lambda: shipped)
     assert len(bench.frame("leaderboard --reference")) == 4
     data = small("elliptic-mesh10")

@@ -8,8 +8,7 @@ import pytest
 
 from pdebench_c2b.core.errors import BenchError
 from pdebench_c2b.report.page import exhibits, write_report
-from pdebench_c2b.results.reference import packed, unpacked
-from pdebench_c2b.results.store import Store
+from pdebench_c2b.results.reference import Reference, as_shipped
 
 
 def rows(page, ending):
@@ -106,12 +105,12 @@ def test_other_data_under_the_same_name_is_kept_apart(made, tmp_path, no_plots):
 
 
 def test_shipped_results_are_told_from_the_users_own(made, tmp_path, monkeypatch, no_plots):
-    shipped = unpacked(packed(made.curve("kernel", {10: 0.05}), Store(tmp_path)))
+    shipped = Reference(as_shipped(made.curve("kernel", {10: 0.05})))
     monkeypatch.setattr("pdebench_c2b.results.selection.load_reference", lambda: shipped)
     page = write_report(made.store(tmp_path, made.curve("mine", {10: 0.1, 20: None})), reference=True)
     origins = {(row["model"], row["origin"]) for row in rows(page, "-provenance")}
     assert origins == {("mine", "this folder"), ("kernel", "shipped reference")}
-    assert "come from another machine" in page.read_text(encoding="utf-8")
+    assert "reference results have no times" in page.read_text(encoding="utf-8")
     assert set(re.findall(r'data-line="(\w+)" class="own"', page.read_text(encoding="utf-8"))) == {"mine"}
 
 

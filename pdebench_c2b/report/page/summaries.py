@@ -70,9 +70,9 @@ def answers(table: Table, palette: Palette) -> dict[str, Entry]:
     score = lead = cost = floor = Entry("")
     if best and best.error is not None:
         score = Entry(text.error_text(best), f"at n={top.n}", value=best.error)
-        whose = [top.leaders[0].label] * (len(top.leaders) > 1)
-        whose += ["on our machine"] * isinstance(best.results[0], ShippedResult)
-        cost = replace(number(text.seconds, best.fit_seconds), detail=", ".join(whose))
+        cost = number(text.seconds, best.fit_seconds)
+        if len(top.leaders) > 1 and best.fit_seconds is not None:
+            cost = replace(cost, detail=top.leaders[0].label)
         if top.behind and (error := top.behind[0].cells[top.n].error) is not None:
             rival = f"{top.behind[0].label}, at {text.value(table.metric, error)}"
             if not table.metric.is_error:
@@ -203,10 +203,8 @@ def _filled(title: str, rows: list[dict[str, Entry]], notes: list[str], text_col
 def timing_notes(table: Table) -> list[str]:
     """The reasons, if any, why a table's training times cannot be compared."""
     notes = []
-    if len(set(map(_origin, results_of(table.lines)))) > 1:
-        notes.append(
-            "Times of shipped reference results come from another machine; do not compare them with your own."
-        )
+    if any(isinstance(result, ShippedResult) for result in results_of(table.lines)):
+        notes.append("Shipped reference results have no times. Run a model yourself to time it beside yours.")
     if any(line.trial.transfer for line in table.lines):
         notes.append("A transferred model's time leaves out its pretraining.")
     return notes
