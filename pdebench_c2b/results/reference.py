@@ -31,6 +31,8 @@ class Reference(msgspec.Struct):
 
     results: list[ShippedResult] = []
     diagnostics: list[Diagnostics] = []
+    package_version: str | None = None
+    """Of the code that measured the diagnostics. Each result holds its own."""
 
 
 def as_shipped(results: Iterable[Result]) -> list[ShippedResult]:
