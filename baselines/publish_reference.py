@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pdebench_c2b.problems import PROBLEMS, get_problem
+from pdebench_c2b import get_problem
+from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.report import text
 from pdebench_c2b.report.curves import plot_leaderboard
 from pdebench_c2b.report.tables import formatted
