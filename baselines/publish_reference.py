@@ -9,7 +9,7 @@ from pdebench_c2b import get_problem
 from pdebench_c2b.problems import PROBLEMS
 from pdebench_c2b.report import text
 from pdebench_c2b.report.curves import plot_leaderboard
-from pdebench_c2b.report.tables import formatted
+from pdebench_c2b.report.tables import formatted, is_leading
 from pdebench_c2b.results.leaderboard import Cell, Table, Track
 from pdebench_c2b.results.selection import stored_tables
 
@@ -125,7 +125,7 @@ def _errors(table: Table, models: Sequence[str]) -> Row:
     row = dict.fromkeys((f"`{model}`" for model in models), "")
     for model, cell in _last(table).items():
         if model in models:
-            bold = "**" * (cell.rank == 1 or cell.tied or cell.too_few_seeds)
+            bold = "**" * is_leading(cell)
             row[f"`{model}`"] = f"{bold}{text.error_text(cell)}{bold}"
     return row
 
