@@ -40,14 +40,13 @@ def as_shipped(results: Iterable[Result]) -> list[ShippedResult]:
     cells = defaultdict(list)
     for result in results:
         cells[result.trial.table_key, result.trial.curve_key, result.trial.n].append(result)
-    dropped = {"training_curves": {}, "fit_seconds": None, "predict_seconds": None}
-    return [
-        ShippedResult(
-            **asdict(result) | dropped | {"sample_errors": _averaged([] if result.trial.seed else cell)}
-        )
-        for cell in cells.values()
-        for result in cell
-    ]
+    shipped = []
+    for cell in cells.values():
+        for result in cell:
+            result = replace(result, training_curves={}, fit_seconds=None, predict_seconds=None)
+            result = replace(result, sample_errors=_averaged([] if result.trial.seed else cell))
+            shipped.append(ShippedResult(**asdict(result)))
+    return shipped
 
 
 def _averaged(results: Sequence[Result]) -> msgspec.Raw:
